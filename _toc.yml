@@ -36,6 +36,7 @@ parts:
       - file: book/package
       - file: book/commands
       - file: book/prompts
+      - file: book/kernel
       - file: book/gpu
       - file: book/training
       - file: book/contributing

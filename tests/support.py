@@ -9,10 +9,6 @@ import specbook as sb
 from specbook.heads.file import KINDS
 from specbook.heads.identity import Identity
 from specbook.measure import exactness
-from specbook.models.kernels import tuned_kernel_available
-
-needs_tuned_kernel = pytest.mark.skipif(not tuned_kernel_available(), reason="needs x86 with AVX2")
-KERNELS = [pytest.param("tuned", marks=needs_tuned_kernel), "portable"]
 
 HEAD_DRAFTERS = {"mtp": sb.MTPDrafter, "medusa": sb.MedusaDrafter, "block": sb.BlockDrafter}
 every_head = pytest.mark.parametrize("kind", HEAD_DRAFTERS)

@@ -31,3 +31,22 @@ jobs:
       - name: Require Chromium, without which the browser tests are skipped
         run: chromium --version
       - run: make test
+
+  # The package alone, where the kernel is compiled for another system.
+  package:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 60
+    env:
+      PIP_NO_CACHE_DIR: "1"
+      PYTHONUTF8: "1"
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install -r requirements.txt -e .
+      - run: python -m pytest -m "not real_model" tests --ignore tests/book --ignore tests/install

@@ -51,7 +51,7 @@ def choose_profile() -> Profile:
     if name not in ("", "default", "quick"):
         raise ValueError(f"SPECBOOK_PROFILE must be 'default' or 'quick', not {name!r}")
     pair = LARGE.parameters + SMALL.parameters
-    placement = place(pair, packable=True)
+    placement = place(pair)
     if name == "default" or (not name and placement.fits(pair)):
         return Profile("default", LARGE, SMALL, max_new_tokens=96, repeats=5)
     notice = (

@@ -4,12 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import specbook as sb
-from specbook.drafters import auto, cascade
+from specbook.drafters import auto, node_budget
 from specbook.drafters.cascade import CascadeDrafter
+from specbook.drafters.prices import Prices, prices_from, slot_seconds
 from specbook.drafters.read_ahead import ReadAhead
 from specbook.heads.mounted import Mounted
 from specbook.models.toy_llama import toy_llama
-from support import largest_error, needs_tuned_kernel, random_head, reciting
+from support import largest_error, random_head, reciting
 
 TOY = toy_llama(vocab_size=3, layers=1, seed=1)
 HEAD = Mounted(random_head("mtp", TOY), TOY)
@@ -57,17 +58,16 @@ def test_the_cascade_is_exact():
     assert sb.check_exact(lambda draft: CascadeDrafter(TOY, HEAD.head), tokens=3)
 
 
-@pytest.mark.parametrize("worth_a_pass", [0.5, 2.0 / 3, 1.0])
-def test_it_is_exact_when_a_known_answer_lets_it_go_deeper(worth_a_pass, monkeypatch):
-    """With three slots, going deeper displaces a runner-up."""
-    monkeypatch.setattr(cascade, "WORTH_A_PASS", worth_a_pass)
-    drafter = CascadeDrafter(sb.TableModel([[0.6, 0.25, 0.15], [0.2, 0.7, 0.1], [0.5, 0.1, 0.4]]))
-    drafter.max_nodes = 3
+@pytest.mark.parametrize("slots", [(0.1, 0.1, 0.1), (0.02, 0.02, 0.22, 0.3)])
+@pytest.mark.parametrize("draft_pass", [0.5, 2.0 / 3, 1.0])
+def test_it_is_exact_when_a_known_answer_lets_it_go_deeper(draft_pass, slots, monkeypatch):
+    """Going deeper displaces a runner-up, or moves it to a slot that it cannot pay for."""
+    draft = sb.TableModel([[0.6, 0.25, 0.15], [0.2, 0.7, 0.1], [0.5, 0.1, 0.4]])
+    drafter = CascadeDrafter(draft, prices=Prices(draft_pass, slots))
     monkeypatch.setattr(ReadAhead, "_guesses", lambda self, text, count: [0][:count])
     assert largest_error(sb.TableModel.random(3, 1), drafter) < 1e-9
 
 
-@needs_tuned_kernel
 @pytest.mark.parametrize(
     ("kernel", "draft_seconds", "kind"),
     [
@@ -90,6 +90,27 @@ def test_the_mix_follows_the_machine(kernel, draft_seconds, kind, tiny_pair, mon
     assert batch[1].tokens == plain.tokens
 
 
+def test_a_jump_in_cost_is_shared_by_the_slots_that_it_opens():
+    assert slot_seconds({1: 10, 3: 12, 4: 20, 6: 21}) == [1, 1, 3, 3, 3]
+
+
+@given(st.lists(st.floats(0.01, 1), min_size=6, max_size=6))
+def test_prices_never_fall_however_noisy_the_clock(seconds):
+    prices = prices_from(dict(zip((1, 4, 6, 8, 12), seconds, strict=False)), seconds[-1])
+    assert len(prices.slots) == 11
+    assert list(prices.slots) == pytest.approx(sorted(prices.slots))
+
+
+@pytest.mark.parametrize(
+    ("tile", "confidence", "nodes"), [(12, 0.8, 11), (6, 0.8, 5), (6, 0.99, 11), (1, 0.6, 1)]
+)
+def test_the_cascades_size_follows_the_cost_of_a_pass(tile, confidence, nodes):
+    curve = {size: -(-size // tile) for size in (1, 4, 6, 8, 12)}
+    model = sb.TableModel([confidence, 1 - confidence])
+    drafter = CascadeDrafter(model, prices=prices_from(curve, draft_seconds=0.01))
+    assert sb.generate(model, [0], drafter, max_new_tokens=30).rounds[1].drafted == nodes
+
+
 def test_it_fills_the_context_and_outlasts_a_shorter_draft():
     target = sb.TableModel([[0.9, 0.1], [0.2, 0.8]], context_length=20)
     for context_length in (8, 20):
@@ -98,8 +119,13 @@ def test_it_fills_the_context_and_outlasts_a_shorter_draft():
 
 
 @pytest.mark.real_model
-def test_the_small_model_gets_its_shipped_head(smol):
-    assert "MTPDrafter" in repr(sb.auto_drafter(smol))
+@pytest.mark.parametrize(("tile", "nodes"), [(6, 5), (12, 11)])
+def test_the_small_model_gets_its_head_with_a_measured_budget(smol, tile, nodes, monkeypatch):
+    curve = {size: max(size / tile, 1) for size in (1, 6, 12, 24)}
+    monkeypatch.setattr(node_budget, "known_curve", lambda model, sizes: curve)
+    for repeatable, wanted in ((False, nodes), (True, 5)):
+        head = sb.auto_drafter(smol, repeatable=repeatable).drafters[-1]
+        assert (type(head), head.max_nodes) == (sb.MTPDrafter, wanted)
 
 
 def test_a_name_is_not_a_model():

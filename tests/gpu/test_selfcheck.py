@@ -38,7 +38,7 @@ def test_planted_faults_are_found_and_the_other_checks_still_run(narrow, monkeyp
 
     monkeypatch.setattr(Cache, "keep_path", forgets_to_move)
     monkeypatch.setattr(device_acceptance, "residual", lambda p, q: p)
-    passed = {each.check: each.passed for each in selfcheck.run_checks(place(0, True, "cpu"))}
+    passed = {each.check: each.passed for each in selfcheck.run_checks(place(0, "cpu"))}
     assert not passed["SmolLM2 135M layers, eager: cache, tree, batch"]
     assert not passed["acceptance on the device: exact"]
     assert passed["draft model, eager: same text"]

@@ -1,14 +1,15 @@
 import json
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 import specbook as sb
+from specbook.cli.bench import open_report
 from specbook.measure.bench import Request, run_benchmark
 from specbook.measure.divergence import Divergence
 from specbook.measure.prompts import task_prompts
-from specbook.measure.recording import RECORDED
 from specbook.measure.report import Counts, Report, Run
 from support import Proposing, saying
 
@@ -18,7 +19,8 @@ RUNS = [
     Run("plain", "chat", "b", 5, 20, 20.0, Counts(20, 0, 0, 0), None),
     Run("model", "chat", "b", 5, 20, 17.5, Counts(12, 30, 12, 8), Divergence(3, 0.01, "rounding")),
 ]
-REPORT = replace(Report.read(RECORDED / "bench.json"), runs=RUNS)
+VERSION_1 = Path(__file__).parent / "version_1"
+REPORT = replace(Report.read(VERSION_1 / "bench.json"), runs=RUNS)
 
 
 def test_figures_are_totals_over_totals():
@@ -32,6 +34,21 @@ def test_figures_are_totals_over_totals():
     }
     assert REPORT.speedup("model", task="code") == 4
     assert REPORT.interval("model") == pytest.approx((20 / 17.5, 4))
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("bench", "| draft model           | 8.81     | 1.58× (1.49 to 1.68)    | 2.91 "),
+        ("bench_users", "| depth 1                | 49.8 | 85.4 | 127.4 |"),
+        ("bench_passes", "| SmolLM2 1.7B     | float32   | eager | 153.1 | 167.7 |"),
+    ],
+)
+def test_a_report_of_format_version_1_opens_whole(name, line):
+    file = VERSION_1 / f"{name}.json"
+    report = open_report(file)
+    assert line in report.as_text()
+    assert len(report.runs) == len(json.loads(file.read_bytes())["runs"])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 import specbook as sb
 from specbook.core.model import Feed
+from specbook.kernels.linear import KERNELS
 from specbook.models.hf import TREE_ARCHITECTURES
-from support import KERNELS, next_logits, tiny_module
+from support import next_logits, tiny_module
 
 EXTRA_SETTINGS = {"mistral": {"sliding_window": None}, "qwen3": {"head_dim": 8}}
 ADAPTED = [f"{name}-{attention}" for name in TREE_ARCHITECTURES for attention in ("eager", "sdpa")]

@@ -3,14 +3,13 @@ import torch
 import transformers
 
 import specbook as sb
-from specbook.models import kernels, placement
+from specbook.kernels.linear import KERNELS
 from specbook.models.hf import TransformersModel
 from specbook.models.llama import Llama
 from specbook.profiles import SMALL
-from support import KERNELS, greedy, needs_tuned_kernel, oracle_logits, saved, tiny_module
+from support import greedy, oracle_logits, saved, tiny_module
 
 TOKENS = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
-CPU = torch.device("cpu")
 
 
 def assert_matches(model, oracle, tokens=TOKENS, tolerance=2e-4):
@@ -69,40 +68,6 @@ def test_layers_can_run_a_range_at_a_time(tiny_llama, monkeypatch):
 
     monkeypatch.setattr(model, "run_layers", in_two_parts)
     assert_matches(model, oracle)
-
-
-@needs_tuned_kernel
-def test_the_tuned_kernel_is_the_default_only_for_16_bit_weights(tiny_llama, tmp_path):
-    assert sb.load(tiny_llama[0], device="cpu").kernel == "tuned"
-    saved(tiny_module(), tmp_path, torch.float32)
-    assert sb.load(tmp_path, device="cpu").kernel == "portable"
-    with pytest.raises(ValueError, match="stored in 16 bits"):
-        sb.load(tmp_path, device="cpu", kernel="tuned")
-
-
-def test_a_machine_without_the_tuned_kernel_gets_the_portable_one(tiny_llama, monkeypatch):
-    monkeypatch.setattr(placement, "tuned_kernel_available", lambda: False)
-    model = sb.load(tiny_llama[0], device="cpu")
-    assert model.kernel == "portable"
-    assert_matches(model, tiny_llama[1])
-
-
-@needs_tuned_kernel
-@pytest.mark.parametrize(
-    "weight", [torch.tensor([[-1e6, 1.0]]).bfloat16(), torch.tensor([[1 + 2**-20, 1.0]])]
-)
-def test_weights_that_float16_cannot_hold_are_not_packed(weight):
-    linear = kernels.make_linear(weight, "tuned", CPU, torch.float32)
-    assert torch.equal(linear(torch.eye(2)), weight.float().T)
-
-
-@needs_tuned_kernel
-def test_packed_weights_are_reachable_and_refuse_to_drop_a_gradient():
-    weight = torch.tensor([[0.5, -2.0], [1.25, 3.0]]).bfloat16()
-    linear = kernels.make_linear(weight, "tuned", CPU, torch.float32)
-    assert torch.equal(linear.weight, weight.float())
-    with pytest.raises(RuntimeError, match="no gradient"):
-        linear(torch.ones(1, 2, requires_grad=True))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -1,7 +1,5 @@
 import json
 import shutil
-import threading
-import time
 
 import pytest
 import torch
@@ -11,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 import specbook as sb
 from specbook import profiles
-from specbook.models import checkpoint, llama_weights, placement
-from support import needs_tuned_kernel, oracle_logits
+from specbook.models import checkpoint, placement
+from support import oracle_logits
 
 
 @pytest.fixture
@@ -140,7 +138,6 @@ def test_the_profile_follows_the_variable_then_the_memory(
     assert (profile.name, profile.notice is not None) == (name, has_notice)
 
 
-@needs_tuned_kernel
 def test_the_usual_pair_is_chosen_with_six_gigabytes_free(monkeypatch):
     with_free_memory(monkeypatch, 6e9)
     monkeypatch.delenv("SPECBOOK_PROFILE", raising=False)
@@ -177,7 +174,7 @@ def test_what_an_accelerator_cannot_do_is_named(accelerator, options, cause, mon
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: device)
     monkeypatch.setattr(torch.accelerator, "device_count", lambda: 1)
     with pytest.raises(ValueError, match=cause):
-        placement.place(1000, True, **options)
+        placement.place(1000, **options)
 
 
 def test_memory_that_pytorch_has_kept_counts_as_free(monkeypatch):
@@ -185,15 +182,3 @@ def test_memory_that_pytorch_has_kept_counts_as_free(monkeypatch):
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 15)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 5)
     assert placement.free_bytes(torch.device("cuda")) == 11
-
-
-def test_portable_layers_are_read_by_one_thread(tiny_llama, monkeypatch):
-    def noting(*arguments):
-        time.sleep(0.01)  # Long enough for a second worker to start, if there is one.
-        threads.add(threading.current_thread())
-        return make_linear(*arguments)
-
-    threads, make_linear = set(), llama_weights.make_linear
-    monkeypatch.setattr(llama_weights, "make_linear", noting)
-    sb.load(tiny_llama[0], kernel="portable")
-    assert len(threads - {threading.main_thread()}) == 1

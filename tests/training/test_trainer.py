@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import specbook as sb
+from specbook.kernels.linear import KERNELS
 from specbook.training.corpus import Corpus
 from specbook.training.muon import evened_out
 from specbook.training.objective import agreement
 from specbook.training.run import accelerator_for, write_missing
 from specbook.training.texts import Texts
 from specbook.training.trainer import Settings, Trainer, new_head
-from support import HEAD_DRAFTERS, KERNELS, every_head, tiny_module
+from support import HEAD_DRAFTERS, every_head, tiny_module
 
 PROMPTS = [[first, second] for first in range(16) for second in range(16)]
 CPU = torch.device("cpu")

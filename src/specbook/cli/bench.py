@@ -40,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--repeats", type=int, help="runs of each prompt (default: 1), or of each pass (15)")
     add("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
     add("--no-peer", action="store_true", help="leave out transformers")
+    add("--llama-server", metavar="URL", help="also race the llama.cpp server at this address")
 
     add = parser.add_argument_group("prompts").add_argument
     add("--prompts", metavar="FILE", help="your own, as text, JSON Lines or JSON")

@@ -10,13 +10,14 @@ from specbook.core.arguments import real_number
 from specbook.core.model import Model
 from specbook.core.prompt import as_request, encode
 from specbook.measure.bandwidth import measured_bandwidth
-from specbook.measure.bench import run_benchmark
+from specbook.measure.bench import Peer, run_benchmark
+from specbook.measure.llama_server import LlamaServer
 from specbook.measure.prompts import task_prompts
-from specbook.measure.report import Report, speed
+from specbook.measure.report import LLAMA_CPP, TRANSFORMERS, Report, speed
 from specbook.models.placement import Placement, dtype_name
 
 if TYPE_CHECKING:
-    from specbook.measure.peer import Peer
+    from specbook.measure.peer import AssistedGeneration
 
 
 def measure(options: argparse.Namespace) -> Report:
@@ -24,14 +25,21 @@ def measure(options: argparse.Namespace) -> Report:
     fill_in_defaults(options, choices, fewest_tokens=1)
     temperature = real_number("--temperature", options.temperature)
     selection = Selection.of(options)
+    if options.llama_server is not None and temperature:
+        raise ValueError("--llama-server races greedy decoding only, so leave out --temperature")
+    server = None if options.llama_server is None else LlamaServer(options.llama_server)
     target, draft, drafters = load_drafters(options, choices)
+    if server:
+        server.check(target)
     requests = selection.requests(target)
     # The peer drafts greedily with the draft model, so only such runs compare fairly with it.
     wants_peer = not options.no_peer and temperature == 0
     peer, trials = load_peer(options, target, draft) if draft and wants_peer else (None, {})
+    offered = {TRANSFORMERS: peer, LLAMA_CPP: server}
+    peers: dict[str, Peer] = {name: each for name, each in offered.items() if each}
 
     runs, length = [], options.max_new_tokens
-    turns = run_benchmark(target, drafters, requests, length, repeats, peer, temperature)
+    turns = run_benchmark(target, drafters, requests, length, repeats, peers, temperature)
     for number, turn in enumerate(turns, start=1):
         runs += turn
         speeds = ", ".join(f"{run.method} {speed([run]):.1f}" for run in turn)
@@ -49,8 +57,9 @@ def measure(options: argparse.Namespace) -> Report:
         "temperature": temperature,
         "max_new_tokens": length,
         "repeats": repeats,
-        "peer_dtype": dtype_name(peer.target.dtype) if peer else None,
+        "peer_dtype": dtype_name(peer.dtype) if peer else None,
         "peer_trials": trials,
+        "llama_server": server.description if server else None,
         "weight_bytes": weight_bytes(options.target, target),
         "bandwidth": measured_bandwidth(target.device),
     }
@@ -60,8 +69,9 @@ def measure(options: argparse.Namespace) -> Report:
 def weight_bytes(source: str, target: Model) -> int:
     from specbook.models.checkpoint import Checkpoint
 
-    placement = Placement(target.device, target.dtype, target.kernel)
-    return Checkpoint(source).parameters * placement.bytes_per_weight
+    files = Checkpoint(source)
+    placement = Placement(target.device, target.dtype, target.kernel, files.stored_dtype.itemsize)
+    return files.parameters * placement.bytes_per_weight
 
 
 def chosen_drafters(options: argparse.Namespace) -> dict[str, Choice]:
@@ -76,7 +86,7 @@ def chosen_drafters(options: argparse.Namespace) -> dict[str, Choice]:
 
 def load_peer(
     options: argparse.Namespace, target: Model, draft: Model
-) -> "tuple[Peer | None, dict[str, float]]":
+) -> "tuple[AssistedGeneration | None, dict[str, float]]":
     if draft.vocab_size != target.vocab_size:
         say("transformers takes unequal vocabularies for different tokenizers, so it is left out.")
         return None, {}

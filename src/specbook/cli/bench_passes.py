@@ -9,13 +9,14 @@ from specbook.measure.pass_report import CONTEXT, PassReport, measure_passes
 from specbook.models.placement import dtype_name, free_bytes, place
 from specbook.profiles import LARGE, SMALL
 
-UNUSED = ("target", "draft", "drafter", "k", "prompts", "split", "task", "per_task", "context")
+METHOD_OPTIONS = ("target", "draft", "drafter", "k", "temperature", "llama_server")
+PROMPT_OPTIONS = ("prompts", "split", "task", "per_task", "context", "max_new_tokens")
 
 
 def measure(options: argparse.Namespace) -> PassReport:
-    refuse_options(options, "--random-weights", (*UNUSED, "temperature", "max_new_tokens"))
+    refuse_options(options, "--random-weights", METHOD_OPTIONS + PROMPT_OPTIONS)
     parameters, repeats = LARGE.parameters + SMALL.parameters, options.repeats or 15
-    usual = place(parameters, True, options.device, options.dtype, options.kernel)
+    usual = place(parameters, options.device, options.dtype, options.kernel)
     if not usual.fits(parameters):
         needed, free = usual.bytes_needed(parameters) / 1e9, free_bytes(usual.device) / 1e9
         raise MemoryError(f"the pair needs about {needed:.1f} GB, and {free:.1f} GB is free")

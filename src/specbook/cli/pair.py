@@ -9,7 +9,7 @@ from specbook.core.arguments import whole_number
 from specbook.core.drafter import Drafter
 from specbook.core.model import Model
 from specbook.drafters.model import refuse_other_tokenizer
-from specbook.models.kernels import KERNELS
+from specbook.kernels.linear import KERNELS
 from specbook.models.load import load
 from specbook.models.placement import PRECISIONS
 from specbook.profiles import LARGE, SMALL, choose_profile

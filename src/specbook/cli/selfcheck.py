@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Exits with 1 if a check fails."""
-    placement = place(0, True, options.device, options.dtype, options.kernel)
+    placement = place(0, options.device, options.dtype, options.kernel)
     for facts in (machine.versions(), machine.hardware(placement.device)):
         print(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact))
     print(

@@ -9,9 +9,11 @@ from specbook.drafters.growing import ADAPTIVE_DEPTH
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.ngram import COPYING, NGramDrafter
-from specbook.measure.passes import known_seconds
+from specbook.drafters.node_budget import SMALL_PASSES, measured_head_budget
+from specbook.drafters.prices import USUAL_PRICES, Prices, prices_from
+from specbook.measure.passes import known_curve, known_seconds
 
-CHEAP = 0.3
+CHEAP = 0.4
 """A draft model's pass must cost less than this share of the target's to be trusted to pay."""
 
 
@@ -31,6 +33,8 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
         head = shipped_head_for(target)
         if head and not is_sure_to_pay:
             drafter = _copying_first(DepthByLoad(MTPDrafter(head.head, ADAPTIVE_DEPTH)))
+        elif head and target.kernel == "tuned" and not repeatable:
+            drafter = _copying_first(MTPDrafter(head.head, nodes=measured_head_budget(target)))
         elif head:
             drafter = _copying_first(head)
         else:
@@ -38,9 +42,10 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     elif not (is_sure_to_pay and (repeatable or _is_cheap(draft, target))):
         # Here the draft model may well lose, so let measurements decide, round by round.
         drafter = _copying_first(DepthByLoad(ModelDrafter(draft, ADAPTIVE_DEPTH)))
-    elif target.kernel == "tuned" and draft.vocab_size == target.vocab_size:
+    elif target.kernel == "tuned" and target.reads_trees and draft.vocab_size == target.vocab_size:
         head = shipped_head_for(draft)
-        drafter = CascadeDrafter(draft, head.head if head else None)
+        prices = USUAL_PRICES if repeatable else _measured_prices(target, draft)
+        drafter = CascadeDrafter(draft, head.head if head else None, prices)
     else:
         drafter = _copying_first(ModelDrafter(draft))
     drafter.check(target)
@@ -60,4 +65,9 @@ def _copying_first(drafter: Drafter) -> Drafter:
 
 
 def _is_cheap(draft: Model, target: Model) -> bool:
+    known_curve(target, SMALL_PASSES)  # Now, so that the prices come from one stretch of time.
     return known_seconds(draft, 1) < CHEAP * known_seconds(target, 1)
+
+
+def _measured_prices(target: Model, draft: Model) -> Prices:
+    return prices_from(known_curve(target, SMALL_PASSES), known_seconds(draft, 1))

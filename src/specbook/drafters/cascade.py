@@ -1,24 +1,20 @@
 """The drafter tuned for a CPU: a draft model that reads ahead, and a tree that counts its costs.
 
-Chapter 14 builds it. The thresholds were chosen on the tuning prompts.
+Chapter 14 builds it.
 """
 
 from specbook.core.draft import Draft
 from specbook.core.drafter import Drafter
 from specbook.core.model import Model, Output
 from specbook.core.row import Row
-from specbook.drafters.growing import ADAPTIVE_DEPTH
 from specbook.drafters.growth import Node, children_of, draft_of
 from specbook.drafters.model import refuse_other_tokenizer
+from specbook.drafters.prices import USUAL_PRICES, Prices
 from specbook.drafters.read_ahead import ReadAhead
 from specbook.heads.mounted import Mounted
 from specbook.heads.mtp import MTPHead
 
 CHILDREN = 3
-WORTH_A_PASS = 0.6
-"""The least chance of being right at which a line of guesses earns another draft pass."""
-WORTH_A_SLOT = 0.1
-"""The least chance of being kept at which a guess earns its share of the verifying pass."""
 
 
 class CascadeDrafter(Drafter):
@@ -27,12 +23,13 @@ class CascadeDrafter(Drafter):
     Args:
         draft: A small model with the target's vocabulary.
         head: An MTP head for `draft`. With None, only n-gram lookup helps it to read ahead.
+        prices: What a draft pass and each slot cost. `auto_drafter` measures them.
     """
 
-    max_nodes = ADAPTIVE_DEPTH
-
-    def __init__(self, draft: Model, head: MTPHead | None = None) -> None:
-        self.draft = draft
+    def __init__(
+        self, draft: Model, head: MTPHead | None = None, prices: Prices = USUAL_PRICES
+    ) -> None:
+        self.draft, self.prices, self.max_nodes = draft, prices, len(prices.slots)
         self.head = None if head is None else Mounted(head, draft)
 
     def check(self, target: Model) -> None:
@@ -54,12 +51,13 @@ class CascadeDrafter(Drafter):
             text = [*row.tokens, *tip.path]
             # Going on or not may depend on the tip's token, since the tip stays either way.
             if not reader.knows(text):
-                if tip.value < WORTH_A_PASS:
+                if tip.value < self.prices.draft_pass:
                     break
                 reader.read(text, ahead=levels_left)
             children = list(children_of(tip, reader.logits[len(text)], row, CHILDREN))
-            worthwhile = (node for node in nodes + children if node.value >= WORTH_A_SLOT)
-            nodes = sorted(worthwhile, key=lambda node: node.value, reverse=True)[: self.max_nodes]
+            ranked = sorted(nodes + children, key=lambda node: node.value, reverse=True)
+            offers = zip(ranked, self.prices.slots, strict=False)
+            nodes = [node for node, price in offers if node.value >= price]
             if not children or children[0] not in nodes[: self.max_nodes - 1]:
                 break
             tip = children[0]

@@ -18,7 +18,7 @@ from specbook.drafters.growth import Growing, Growth, Plan, Scorer, grow
 from specbook.drafters.node_budget import BUDGETS
 
 ADAPTIVE_DEPTH = 5
-"""With the target's newest token that makes six: past six a pass's cost jumps with AVX2."""
+"""With the target's newest token that makes six, which is one tile with AVX2 or NEON."""
 FIXED_DEPTH = 3
 """The default on a GPU. With the newest token it fills a graph of four."""
 MOST_NODES = 1024

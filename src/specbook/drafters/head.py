@@ -38,12 +38,12 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
             target cannot verify a tree, and otherwise 3.
         nodes: The most guesses in a draft. None is `k * width`, or five without `k`.
         min_confidence: With `k=None`, growth stops when no line of guesses is this likely. None is
-            0.3, chosen on the tuning prompts.
+            0.4, chosen on the tuning prompts.
 
     On a CUDA GPU, a drafter given none of these settings makes a fixed chain of three guesses.
     """
 
-    usual_confidence = 0.3
+    usual_confidence = 0.4
     kind: ClassVar[str]
     any_depth: ClassVar[bool] = False
     """Whether it can guess deeper than its head was trained to."""

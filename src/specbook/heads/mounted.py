@@ -13,8 +13,8 @@ from specbook.core.model import Model, Output
 from specbook.heads.decoder import DecoderHead
 from specbook.heads.head import Head
 from specbook.heads.identity import Identity
+from specbook.kernels.linear import use_tuned_kernel
 from specbook.models.fixed_shapes import FixedShapes
-from specbook.models.kernels import TunedLinear
 
 H = TypeVar("H", bound=Head)
 
@@ -29,7 +29,7 @@ class Mounted(Generic[H]):
         parts = nn.ModuleList([copy.deepcopy(head), head.output_layer(target)])
         parts.to(target.device, self.dtype).requires_grad_(False)
         if target.kernel == "tuned":
-            _use_tuned_kernel(parts)
+            use_tuned_kernel(parts)
         self.head: H
         self.head, self.output = parts  # type: ignore[assignment]
         self.graphs = None
@@ -74,20 +74,3 @@ class Mounted(Generic[H]):
         assert isinstance(self.head, DecoderHead)
         states = self.head.decode(x, layout, cache)
         return self.logits(states[:, -scored:]), states
-
-
-class _Tuned(nn.Module):
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.product = TunedLinear(linear.weight)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.product(x)
-
-
-def _use_tuned_kernel(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if isinstance(child, nn.Linear) and child.bias is None:
-            setattr(module, name, _Tuned(child))
-        else:
-            _use_tuned_kernel(child)

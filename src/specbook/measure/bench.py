@@ -3,23 +3,31 @@
 Every time includes the prompt pass. It only measures; `report` does the arithmetic.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
+
+import torch
 
 from specbook.core.drafter import Drafter
 from specbook.core.model import Model
 from specbook.measure import machine
 from specbook.measure.divergence import first_divergence
-from specbook.measure.report import PEER, PLAIN, Counts, Run, Split
+from specbook.measure.report import PLAIN, Counts, Run, Split
 from specbook.measure.timeline import timed_generate
 from specbook.measure.timing import in_turn, timed
 
-if TYPE_CHECKING:
-    from specbook.measure.peer import Peer
-
 WARM_UP_TOKENS = 12
+
+
+class Peer(Protocol):
+    """Another engine, which decodes greedily in the precision `dtype`."""
+
+    @property
+    def dtype(self) -> torch.dtype: ...
+
+    def generate(self, prompt: list[int], max_new_tokens: int) -> list[int]: ...
 
 
 class Request(NamedTuple):
@@ -36,15 +44,16 @@ def run_benchmark(
     requests: Sequence[Request],
     max_new_tokens: int,
     repeats: int = 1,
-    peer: "Peer | None" = None,
+    peers: Mapping[str, Peer] | None = None,
     temperature: float = 0.0,
 ) -> Iterator[list[Run]]:
-    """Yield, prompt by prompt, a run of plain decoding, of each drafter and of the peer."""
-    methods = [PLAIN, *drafters, *([PEER] if peer else [])]
+    """Yield, prompt by prompt, a run of plain decoding, of each drafter and of each peer."""
+    peers = peers or {}
+    methods = [PLAIN, *drafters, *peers]
 
     def write(method: str, request: Request, length: int, seed: int) -> tuple[list[int], Run]:
         task, text, ids = request
-        if peer and method == PEER:
+        if peer := peers.get(method):
             length = min(length, target.context_length - len(ids))
             tokens, seconds = timed(partial(peer.generate, ids, length), target.device)
             return tokens, Run(method, task, text, len(ids), len(tokens), seconds, None, None)
@@ -76,7 +85,7 @@ def run_benchmark(
         for method in methods:
             tokens, run = written[method]
             if temperature == 0:  # Sampled texts are alike only in distribution.
-                dtype = peer.target.dtype if peer and method == PEER else None
+                dtype = peers[method].dtype if method in peers else None
                 divergence = first_divergence(target, request.ids, written[PLAIN][0], tokens, dtype)
                 run = replace(run, divergence=divergence)
             runs.append(run)

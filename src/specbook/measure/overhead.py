@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-READS = ("item", "tolist", "numpy", "cpu", "__bool__", "__int__", "__float__", "__index__")
+READS = ("item", "tolist", "cpu", "__bool__", "__int__", "__float__", "__index__")
 
 
 class _ReadCounter(TorchFunctionMode):

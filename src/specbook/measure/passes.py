@@ -12,8 +12,10 @@ from specbook.core.cache import Cache
 from specbook.core.model import Model
 from specbook.measure.timing import compare
 
-CURVE_SIZES = (1, 2, 4, 6, 7, 12, 24, 48)
-"""With AVX2 the tuned kernel takes tokens six at a time, so its cost jumps after six."""
+CURVE_SIZES = (1, 2, 4, 6, 8, 12, 24, 48)
+"""The tuned kernel's cost bends where a tile is full, at 6 tokens or at 12."""
+BRIEF = 0.5
+"""Timings that took fewer seconds than this are cheap to repeat, and are the noisiest."""
 
 _known: WeakKeyDictionary[Model, dict[int, float]] = WeakKeyDictionary()
 
@@ -56,6 +58,8 @@ def known_curve(model: Model, sizes: Iterable[int] = CURVE_SIZES) -> dict[int, f
     sizes = [size for size in sizes if size < model.context_length]
     if new := [size for size in sizes if size not in known]:
         timed = pass_seconds(model, new, context=1, repeats=2)
+        if sum(map(sum, timed.values())) < BRIEF:
+            timed = pass_seconds(model, new, context=1, repeats=6)
         known |= {size: min(seconds) for size, seconds in timed.items()}
     return {size: known[size] for size in sizes}
 

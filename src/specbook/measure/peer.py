@@ -1,4 +1,4 @@
-"""The benchmark's peer: assisted generation in `transformers`, with its default settings.
+"""A peer for the benchmark: assisted generation in `transformers`, with its default settings.
 
 This is the only place where the package calls the `generate` of `transformers`.
 """
@@ -17,11 +17,15 @@ from specbook.models.placement import Placement, best_dtype, dtype_name
 
 
 @dataclass
-class Peer:
+class AssistedGeneration:
     """A target and a draft, both loaded by `transformers`."""
 
     target: Any
     draft: Any
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.target.dtype
 
     def generate(self, prompt: list[int], max_new_tokens: int) -> list[int]:
         """The new tokens of greedy assisted generation."""
@@ -39,7 +43,7 @@ class Peer:
 
 def fastest_peer(
     target: str, draft: str, device: torch.device, prompt: list[int], max_new_tokens: int
-) -> tuple[Peer | None, dict[str, float]]:
+) -> tuple[AssistedGeneration | None, dict[str, float]]:
     """The peer in its faster precision, and the tokens a second of each precision on `prompt`.
 
     A precision that does not fit in memory is not tried. If neither fits, there is no peer.
@@ -47,10 +51,11 @@ def fastest_peer(
     checkpoints = [Checkpoint(target), Checkpoint(draft)]
     parameters = sum(checkpoint.parameters for checkpoint in checkpoints)
 
-    def load(placement: Placement) -> Peer:
-        return Peer(*(read_with_transformers(files, placement).module for files in checkpoints))
+    def load(placement: Placement) -> AssistedGeneration:
+        modules = (read_with_transformers(files, placement).module for files in checkpoints)
+        return AssistedGeneration(*modules)
 
-    def trial(peer: Peer) -> float:
+    def trial(peer: AssistedGeneration) -> float:
         peer.generate(prompt, 4)
         tokens, seconds = timed(partial(peer.generate, prompt, max_new_tokens), device)
         return len(tokens) / seconds

@@ -8,7 +8,8 @@ from specbook.measure.divergence import Divergence
 from specbook.measure.intervals import bootstrap
 from specbook.measure.recording import Recording
 
-PLAIN, PEER = "plain", "transformers"
+PLAIN, TRANSFORMERS, LLAMA_CPP = "plain", "transformers", "llama.cpp"
+PEERS = (TRANSFORMERS, LLAMA_CPP)
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Report(Recording[Run]):
 
     @property
     def divergences(self) -> list[Divergence]:
-        return [run.divergence for run in self.runs if run.divergence and run.method != PEER]
+        return [run.divergence for run in self.runs if run.divergence and run.method not in PEERS]
 
     @property
     def methods(self) -> list[str]:

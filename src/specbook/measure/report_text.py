@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from statistics import median
 
-from specbook.measure.report import PEER, PLAIN, Report, Run
+from specbook.core.view import printable
+from specbook.measure.report import LLAMA_CPP, PEERS, PLAIN, TRANSFORMERS, Report, Run
 from specbook.measure.tables import optional, table, times
 
-NAMES = {PLAIN: "plain decoding", "model": "draft model", PEER: "transformers assisted"}
+NAMES = {PLAIN: "plain decoding", "model": "draft model", TRANSFORMERS: "transformers assisted"}
 
 
 def as_text(report: Report) -> str:
-    ours = [method for method in report.methods if method not in (PLAIN, PEER)]
+    ours = [method for method in report.methods if method not in (PLAIN, *PEERS)]
     parts = [_conditions(report), _by_method(report)]
-    if PEER in report.methods and ours:
-        parts.append(_against_peer(report, ours[0]))
     if ours:
+        parts += [_against_peer(report, ours[0], peer) for peer in PEERS if peer in report.methods]
         parts.append(_by_task(report, ours[0]) if len(ours) == 1 else _side_by_side(report, ours))
     parts += [_where_time_goes(report), _divergences(report)]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -37,6 +37,8 @@ def _conditions(report: Report) -> str:
     if trials := settings["peer_trials"]:
         speeds = ", ".join(f"{dtype} {speed:.1f}" for dtype, speed in trials.items())
         lines.append(f"Peer: {settings['peer_dtype']}, the fastest in a trial ({speeds} tokens/s)")
+    if server := settings.get("llama_server"):
+        lines.append(f"Peer: llama.cpp, {printable(server)}")
     return report.conditions(*lines)
 
 
@@ -85,13 +87,15 @@ def _by_method(report: Report) -> str:
     return table(header, rows)
 
 
-def _against_peer(report: Report, method: str) -> str:
+def _against_peer(report: Report, method: str, peer: str) -> str:
     name = NAMES.get(method, f"{method} drafter")
+    lead = f"With the {name}, we decode at {_ratio(report, method, over=peer)} the speed of"
+    if peer == LLAMA_CPP:
+        return f"{lead} llama.cpp."
     return (
-        f"With the {name}, we decode at {_ratio(report, method, over=PEER)} "
-        "the speed of transformers assisted generation.\n"
+        f"{lead} transformers assisted generation.\n"
         f"Of that, {report.speedup(method):.2f}× comes from speculation, and "
-        f"{report.speedup(PLAIN, over=PEER):.2f}× from our forward pass and its "
+        f"{report.speedup(PLAIN, over=peer):.2f}× from our forward pass and its "
         f"{report.settings['kernel']} kernel."
     )
 

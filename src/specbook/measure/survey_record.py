@@ -12,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from specbook.core.model import Model
 from specbook.measure import machine
 from specbook.measure.prompts import task_prompts
 from specbook.measure.survey import (
@@ -63,8 +64,7 @@ def recorded_survey() -> Survey:
     )
 
 
-def record() -> Survey:
-    draft, target = load(SMALL.id), load(LARGE.id)
+def record_answers(target: Model, draft: Model) -> tuple[list[Trace], list[Overlap]]:
     print("Greedy answers ...", flush=True)
     traces = [measure_trace(target, draft, prompt, 96) for prompt in task_prompts("survey")]
     print("Sampled answers ...", flush=True)
@@ -73,13 +73,24 @@ def record() -> Survey:
         for temperature in TEMPERATURES
         for seed, prompt in enumerate(task_prompts("survey", per_task=2))
     ]
+    return traces, overlaps
+
+
+def record(timings_only: bool = False) -> Survey:
+    """With `timings_only` it keeps the shipped answers, which depend on the models alone."""
+    draft, target = load(SMALL.id), load(LARGE.id)
+    if timings_only:
+        shipped = recorded_survey()
+        traces, overlaps = shipped.traces, shipped.overlaps
+    else:
+        traces, overlaps = record_answers(target, draft)
     print("Timing ...", flush=True)
     trials = [
         measure_trial(target, draft, prompt, DEPTHS, 96, turn)
         for turn, prompt in enumerate(task_prompts("survey", per_task=1))
     ]
     origin = {
-        "command": COMMAND,
+        "command": COMMAND + " --timings-only" * timings_only,
         "date": date.today().isoformat(),
         "target": LARGE.short_name,
         "draft": SMALL.short_name,
@@ -93,7 +104,9 @@ def record() -> Survey:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Record chapter 6's survey: about 20 minutes.")
     parser.add_argument("file", type=Path)
-    file = parser.parse_args().file
+    parser.add_argument("--timings-only", action="store_true", help="keep the shipped answers")
+    options = parser.parse_args()
+    file = options.file
     file.touch()  # A path that cannot be written should fail now, not at the end.
-    content = {"format_version": FORMAT_VERSION, **asdict(record())}
+    content = {"format_version": FORMAT_VERSION, **asdict(record(options.timings_only))}
     file.write_text(json.dumps(content, separators=(",", ":")) + "\n", encoding="utf-8")

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, cache_utils
 from specbook.core.cache import Cache
 from specbook.core.layout import Layout
 from specbook.core.model import Model
+from specbook.kernels.linear import use_tuned_kernel
 from specbook.models.checkpoint import Checkpoint, end_tokens_of
 from specbook.models.placement import Placement
 
@@ -27,7 +28,7 @@ UNSTATED_CONTEXT = 2048
 class TransformersModel(Model):
     """A `transformers` model behind our interface. The weights are shared, not copied."""
 
-    def __init__(self, module: Any, name: str) -> None:
+    def __init__(self, module: Any, name: str, kernel: str = "portable") -> None:
         refuse_unsupported(module.config, name)
         config = module.config.get_text_config()
         if module.get_output_embeddings() is None:
@@ -39,6 +40,7 @@ class TransformersModel(Model):
             eos_token_ids=end_tokens_of(getattr(module, "generation_config", None), config),
             device=module.device,
             dtype=module.dtype,
+            kernel=kernel,
         )
         self.module = module.eval()
         self.accepted_arguments = inspect.signature(module.forward).parameters
@@ -120,7 +122,9 @@ def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Tran
     )
     if faulty := sorted([*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]):
         raise ValueError(f"{checkpoint.name} has missing or misshapen weights, such as {faulty[0]}")
-    return TransformersModel(module.to(placement.device), checkpoint.name)
+    if placement.kernel == "tuned":
+        use_tuned_kernel(module)
+    return TransformersModel(module.to(placement.device), checkpoint.name, placement.kernel)
 
 
 def refuse_unsupported(config: Any, name: str) -> None:

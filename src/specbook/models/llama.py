@@ -4,7 +4,7 @@ It is arithmetic only. `Model` has already decided where tokens go and what they
 chains, trees and batches all run through the same lines. `llama_weights` fills it from a file.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,11 +17,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from specbook.core.cache import Cache
 from specbook.core.layout import Layout
 from specbook.core.model import Model
+from specbook.kernels.linear import Linear, TunedLinear
 from specbook.models.fixed_shapes import FixedShapes
-from specbook.models.kernels import Linear
 
 CUDA_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """Not cuDNN's, which plans afresh for every new length of text."""
+MOST_FUSED = 128
+"""The longest pass for our compiled attention. On more tokens PyTorch's is the quicker."""
 
 
 class Rotation(NamedTuple):
@@ -54,18 +56,6 @@ class RMSNorm:
         return functional.rms_norm(x, self.gain.shape, self.gain, self.epsilon)
 
 
-class TunedNorm(RMSNorm):
-    """The same in four operations, where PyTorch's takes ten on a CPU. Chapter 14 says why."""
-
-    def __init__(self, gain: Tensor, epsilon: float) -> None:
-        super().__init__(gain, epsilon)
-        self.scale = gain * len(gain) ** 0.5
-        self.floor = gain.new_tensor((epsilon * len(gain)) ** 0.5)
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return x / torch.linalg.vector_norm(x, dim=-1, keepdim=True).hypot(self.floor) * self.scale
-
-
 @dataclass
 class Block:
     """One layer: attention, then a gated MLP, each added to its own input.
@@ -84,7 +74,7 @@ class Block:
     down: Linear
 
     def __call__(
-        self, x: Tensor, rotation: Rotation, mask: Tensor, layout: Layout, cache: Cache
+        self, x: Tensor, rotation: Rotation, mask: Tensor | None, layout: Layout, cache: Cache
     ) -> Tensor:
         """Update the hidden states `x` [rows, tokens, width]."""
         x = x + self.attend(self.attention_norm(x), rotation, mask, layout, cache)
@@ -96,7 +86,7 @@ class Block:
         return self.down(functional.silu(gate) * up)
 
     def attend(
-        self, x: Tensor, rotation: Rotation, mask: Tensor, layout: Layout, cache: Cache
+        self, x: Tensor, rotation: Rotation, mask: Tensor | None, layout: Layout, cache: Cache
     ) -> Tensor:
         """Let `x` [rows, tokens, width] look at what `mask` [rows, 1, tokens, span] allows."""
         rows, tokens, _ = x.shape
@@ -108,10 +98,30 @@ class Block:
         if x.is_cuda and (group := self.heads // self.kv_heads) > 1:
             # CUDA's fused attention takes a mask or shared heads, but not both.
             keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
+        shares_heads = keys.shape[1] != self.heads
         mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, mask, enable_gqa=keys.shape[1] != self.heads
+            queries, keys, values, mask, is_causal=mask is None, enable_gqa=shares_heads
         )
         return layout.skip_padding(self.attention_out, mixed.transpose(1, 2).flatten(2))
+
+
+def run_blocks(
+    blocks: Sequence[Block], x: Tensor, rotation: Rotation, layout: Layout, cache: Cache
+) -> Tensor:
+    """Pass the states `x` [rows, tokens, width] through `blocks`, in order."""
+    is_tuned = all(isinstance(block.qkv, TunedLinear) for block in blocks)
+    is_training = x.requires_grad or type(cache) is not Cache  # Heads train on a growing cache.
+    # A prompt needs no mask. Told that it is causal, attention skips the hidden half of its work.
+    is_prompt = layout.is_chain and layout.span == x.shape[1]
+    is_long = x.shape[1] > MOST_FUSED
+    if blocks and is_tuned and not is_training and (not is_long or (is_prompt and len(x) == 1)):
+        from specbook.models.fused_layers import run_fused  # Late, because it imports numba.
+
+        return run_fused(blocks, x, *rotation, layout, cache, is_long)
+    mask = None if is_prompt else layout.additive_mask(x.dtype)
+    for block in blocks:
+        x = block(x, rotation, mask, layout, cache)
+    return x
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -159,8 +169,5 @@ class Llama(Model):
     def run_layers(self, x: Tensor, layout: Layout, cache: Cache, layers: Iterable[int]) -> Tensor:
         """Pass the states `x` [rows, tokens, width] through some of the layers."""
         rotation = Rotation.at(layout.positions, self.frequencies, self.dtype)
-        mask = layout.additive_mask(self.dtype)
         with sdpa_kernel(CUDA_ATTENTION) if x.is_cuda else nullcontext():
-            for layer in layers:
-                x = self.blocks[layer](x, rotation, mask, layout, cache)
-        return x
+            return run_blocks([self.blocks[layer] for layer in layers], x, rotation, layout, cache)

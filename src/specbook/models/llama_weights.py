@@ -1,13 +1,12 @@
 """Which checkpoints our Llama computes exactly, and how their tensors become one."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
 
+from specbook.kernels.linear import Linear, make_linear
 from specbook.models.checkpoint import Checkpoint
-from specbook.models.kernels import Linear, make_linear
-from specbook.models.llama import Block, Llama, RMSNorm, TunedNorm
+from specbook.models.llama import Block, Llama, RMSNorm
 from specbook.models.placement import Placement
 
 EMBEDDING, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
@@ -72,15 +71,14 @@ def llama_shapes(config: Any, has_output: bool) -> dict[str, list[int]]:
 
 def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
     """Build a `Llama`, a few tensors at a time, so that no second copy is ever in memory."""
-    config, (device, dtype, kernel) = checkpoint.config, placement
+    config, (device, dtype, kernel, _) = checkpoint.config, placement
 
     def norm(name: str) -> RMSNorm:
-        kind = TunedNorm if kernel == "tuned" else RMSNorm
-        return kind(checkpoint.read(name).to(device, dtype, copy=True), config.rms_norm_eps)
+        return RMSNorm(checkpoint.read(name).to(device, dtype, copy=True), config.rms_norm_eps)
 
     def linear(*names: str) -> Linear:
-        stacked = torch.cat([checkpoint.read(name) for name in names])
-        return make_linear(stacked, kernel, device, dtype)
+        parts = [checkpoint.read(name) for name in names]
+        return make_linear(torch.cat(parts) if parts[1:] else parts[0], kernel, device, dtype)
 
     def block(layer: int) -> Block:
         name = f"model.layers.{layer}.{{}}.weight".format
@@ -96,17 +94,14 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
             down=linear(name("mlp.down_proj")),
         )
 
-    # The largest matrix goes first, while there is most room for its temporary float32 copy.
+    # The largest matrix goes first, while there is most room for a temporary copy of it.
     is_tied = OUTPUT not in checkpoint.tensors
     output = linear(EMBEDDING if is_tied else OUTPUT)
     if is_tied and kernel == "portable":
         embedding = output.weight
     else:
         embedding = checkpoint.read(EMBEDDING).to(device, copy=True)
-    # Packing a matrix uses one core. Each further worker is quicker but raises peak memory.
-    # Only packing gets a second, because Apple's GPU cannot be fed from two threads.
-    with ThreadPoolExecutor(max_workers=2 if kernel == "tuned" else 1) as pool:
-        blocks = list(pool.map(block, range(config.num_hidden_layers)))
+    blocks = [block(layer) for layer in range(config.num_hidden_layers)]
 
     exponents = torch.arange(0, config.head_dim, 2, dtype=torch.float32) / config.head_dim
     return Llama(

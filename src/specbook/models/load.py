@@ -35,7 +35,7 @@ def load(
         device: None takes the GPU, if there is one.
         dtype: The precision of the arithmetic. None is 16 bits on a GPU, and float32 on a CPU
             unless only bfloat16 fits in memory.
-        kernel: "tuned" or "portable". None takes the tuned one where it can run.
+        kernel: "tuned" or "portable". None takes the tuned one on a CPU, except for a model object.
         tokenizer: Replaces the checkpoint's own. A model object has none without this.
         graphs: Whether our Llama replays short passes as CUDA graphs. None is yes on CUDA. On a
             CPU, True runs the same padded steps without recording them, which is only for study.
@@ -106,7 +106,8 @@ def _from_files(
     parameters, stored_size = checkpoint.parameters, checkpoint.stored_dtype.itemsize
     is_llama = is_plain_llama(checkpoint.config)
 
-    placement = place(parameters, is_llama and stored_size == 2, device, dtype, kernel)
+    # `transformers` reads a model as float32, and only then can the kernel narrow its weights.
+    placement = place(parameters, device, dtype, kernel, min(stored_size, 4) if is_llama else 4)
     if not placement.fits(parameters):
         needed, free = placement.bytes_needed(parameters), free_bytes(placement.device)
         raise MemoryError(
@@ -121,6 +122,6 @@ def _from_files(
     tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
     if is_llama and has_llama_tensors(checkpoint):
         return read_llama(checkpoint, placement), tokenizer
-    if placement.kernel == "tuned":  # The weights turned out to need `transformers`.
-        placement = place(parameters, False, device, dtype, kernel)
+    if is_llama:  # The weights turned out to need `transformers`.
+        placement = place(parameters, device, dtype, kernel, tuned_bytes=4)
     return read_with_transformers(checkpoint, placement), tokenizer

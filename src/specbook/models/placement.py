@@ -5,7 +5,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from specbook.models.kernels import KERNELS, tuned_kernel_available
+from specbook.kernels.linear import KERNELS, tuned_kernel_available
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -18,15 +18,19 @@ WORKING_ROOM = 1.2
 
 
 class Placement(NamedTuple):
-    """A device, the precision of the arithmetic, and the kernel for matrix products."""
+    """A device, the precision of the arithmetic, and the kernel for matrix products.
+
+    `tuned_bytes` is the memory that a weight needs under the tuned kernel, which stores its own.
+    """
 
     device: torch.device
     dtype: torch.dtype
     kernel: str
+    tuned_bytes: int = 2
 
     @property
     def bytes_per_weight(self) -> int:
-        return 2 if self.kernel == "tuned" else self.dtype.itemsize
+        return self.tuned_bytes if self.kernel == "tuned" else self.dtype.itemsize
 
     def bytes_needed(self, parameters: int) -> float:
         return parameters * self.bytes_per_weight * WORKING_ROOM
@@ -37,27 +41,23 @@ class Placement(NamedTuple):
 
 def place(
     parameters: int,
-    packable: bool,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
     kernel: str | None = None,
+    tuned_bytes: int = 2,
 ) -> Placement:
-    """Fill in what the caller left as None, for a model with so many `parameters`.
-
-    `packable` says that our own Llama will run it, from 16-bit weights. The tuned kernel would
-    round float32 ones.
-    """
+    """Fill in what the caller left as None, for a model with so many `parameters`."""
     device, precision = choose_device(device), parse_dtype(dtype)
     if kernel not in (None, *KERNELS):
         raise ValueError(f"kernel must be 'tuned', 'portable' or None, not {kernel!r}")
-    can_tune = packable and device.type == "cpu" and precision in (None, torch.float32)
-    if kernel != "portable" and can_tune and tuned_kernel_available():
-        return Placement(device, torch.float32, "tuned")
+    tuned = Placement(device, torch.float32, "tuned", tuned_bytes)
+    can_tune = device.type == "cpu" and precision in (None, torch.float32)
+    # Where float32 weights do not fit, rounding them to bfloat16 is the only way left.
+    is_wanted = kernel == "tuned" or (not kernel and (tuned_bytes == 2 or tuned.fits(parameters)))
+    if can_tune and is_wanted and tuned_kernel_available():
+        return tuned
     if kernel == "tuned":
-        raise ValueError(
-            "kernel='tuned' needs device='cpu' on x86 with AVX2, float32 arithmetic, and a plain "
-            "Llama checkpoint stored in 16 bits"
-        )
+        raise ValueError("kernel='tuned' needs device='cpu', float32 arithmetic, and numba")
     if device.type == "mps" and precision == torch.float64:
         raise ValueError("dtype is float64, which Apple's GPU lacks: pass device='cpu' too")
     best = Placement(device, precision or best_dtype(device), "portable")

@@ -2,7 +2,7 @@
 
 import torch
 
-from specbook.models.kernels import PortableLinear
+from specbook.kernels.linear import PortableLinear
 from specbook.models.llama import Block, Llama, RMSNorm
 
 WIDTH, HEADS = 8, 2
