@@ -121,8 +121,7 @@ def test_it_fills_the_context_and_outlasts_a_shorter_draft():
 @pytest.mark.real_model
 @pytest.mark.parametrize(("tile", "nodes"), [(6, 5), (12, 11)])
 def test_the_small_model_gets_its_head_with_a_measured_budget(smol, tile, nodes, monkeypatch):
-    curve = {size: max(size / tile, 1) for size in (1, 6, 12, 24)}
-    monkeypatch.setattr(node_budget, "known_curve", lambda model, sizes: curve)
+    monkeypatch.setattr(node_budget, "known_seconds", lambda model, size: max(size / tile, 1))
     for repeatable, wanted in ((False, nodes), (True, 5)):
         head = sb.auto_drafter(smol, repeatable=repeatable).drafters[-1]
         assert (type(head), head.max_nodes) == (sb.MTPDrafter, wanted)

@@ -15,6 +15,8 @@ from specbook.measure.passes import known_curve, known_seconds
 
 CHEAP = 0.4
 """A draft model's pass must cost less than this share of the target's to be trusted to pay."""
+READING = 1.6
+"""A pass that reads ahead, with the guessing and ranking around it, takes so many bare ones."""
 
 
 def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool = False) -> Drafter:
@@ -70,4 +72,4 @@ def _is_cheap(draft: Model, target: Model) -> bool:
 
 
 def _measured_prices(target: Model, draft: Model) -> Prices:
-    return prices_from(known_curve(target, SMALL_PASSES), known_seconds(draft, 1))
+    return prices_from(known_curve(target, SMALL_PASSES), READING * known_seconds(draft, 1))

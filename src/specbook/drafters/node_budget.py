@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from specbook.core.model import Model
-from specbook.measure.passes import along, known_curve, known_seconds
+from specbook.measure.passes import known_curve, known_seconds
 
 BUDGETS = (1, 3, 5, 7, 11, 15, 31)
 """With the target's newest token these make passes of 2 to 32, sizes that kernels tend to like."""
@@ -36,10 +36,14 @@ def best_budget(
 
 def measured_budget(target: Model, draft: Model) -> int:
     """`best_budget` for two models here. Each is timed once, which takes a few seconds."""
-    curve = partial(along, known_curve(target, SMALL_PASSES))
-    return best_budget(curve, known_seconds(draft, 1))
+    return best_budget(_timed_passes(target), known_seconds(draft, 1))
 
 
 def measured_head_budget(target: Model) -> int:
     """`best_budget` for a head, whose steps follow its confidence and not its budget."""
-    return best_budget(partial(along, known_curve(target, SMALL_PASSES)), 0, HEAD_GAIN)
+    return best_budget(_timed_passes(target), 0, HEAD_GAIN)
+
+
+def _timed_passes(target: Model) -> Callable[[int], float]:
+    known_curve(target, SMALL_PASSES)
+    return partial(known_seconds, target)  # Any other size is timed only if it is asked for.

@@ -69,8 +69,8 @@ class _Threads:
         wanted = torch.get_num_threads()
         numba.get_num_threads()  # This starts them, and resets OpenMP's count, which is PyTorch's.
         torch.set_num_threads(wanted)
-        # `workqueue` puts its threads to sleep between jobs, and waking them takes about as long as
-        # a million multiply-adds with weights from memory. The other layers keep theirs awake.
+        # `workqueue` puts its threads to sleep between jobs, and waking them takes longer than they
+        # save on a small one. The other layers keep theirs awake.
         self.least_work = 4_000_000 if numba.threading_layer() == "workqueue" else 0
 
     def __enter__(self) -> int:

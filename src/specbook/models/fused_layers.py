@@ -23,7 +23,7 @@ def run_fused(
 ) -> Tensor:  # fmt: skip
     """Pass `x` [rows, tokens, width] through `blocks`, whose products are all `TunedLinear`.
 
-    `cos` and `sin` are [rows, 1, tokens, head_size].
+    `cos` and `sin` are [rows, 1, tokens, head_size]. `is_long_prompt` is for one row's first pass.
     """
     # Padding is left out, and the tokens of all the rows are laid end to end.
     is_real = numpy.ones(x.shape[:2], bool) if layout.real is None else layout.real.numpy()
@@ -57,8 +57,9 @@ def run_fused(
 
 def _attend_to_prompt(qkv: numpy.ndarray, heads: int, kv_heads: int) -> numpy.ndarray:
     """PyTorch's attention [tokens, heads * head_size], for `qkv` with no text before it."""
-    parts = torch.from_numpy(qkv).transpose(0, 1)[None].split([heads, kv_heads, kv_heads], 1)
-    mixed = scaled_dot_product_attention(*parts, is_causal=True, enable_gqa=True)
+    by_head = torch.from_numpy(qkv).transpose(0, 1)[None]
+    queries, keys, values = by_head.split_with_sizes([heads, kv_heads, kv_heads], 1)
+    mixed = scaled_dot_product_attention(queries, keys, values, is_causal=True, enable_gqa=True)
     return mixed[0].transpose(0, 1).flatten(1).contiguous().numpy()
 
 

@@ -121,7 +121,10 @@ def _from_files(
 
     tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
     if is_llama and has_llama_tensors(checkpoint):
-        return read_llama(checkpoint, placement), tokenizer
+        llama = read_llama(checkpoint, placement)
+        if placement.kernel == "tuned":
+            llama.forward([0])  # Its layers compile now, and not inside the user's first timing.
+        return llama, tokenizer
     if is_llama:  # The weights turned out to need `transformers`.
         placement = place(parameters, device, dtype, kernel, tuned_bytes=4)
     return read_with_transformers(checkpoint, placement), tokenizer
