@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.models.llama import Block
+from specbook.models.llama import Llama
 from specbook.training.answers import write_answers
 from specbook.training.exit_adapter import fit_exit_adapter, unit_scale
 from support import greedy, saved, tiny_module
@@ -34,13 +34,13 @@ def test_greedy_text_is_the_targets(deep, layers):
 
 
 def test_no_layer_reads_a_token_twice(deep, monkeypatch):
-    target, read, call = deep[0], Counter(), Block.__call__
+    target, read, run_layers = deep[0], Counter(), Llama.run_layers
 
-    def counting(block, x, *rest):
-        read[id(block)] += x.shape[1]
-        return call(block, x, *rest)
+    def counting(model, x, layout, cache, layers):
+        read.update(dict.fromkeys(layers, x.shape[1]))
+        return run_layers(model, x, layout, cache, layers)
 
-    monkeypatch.setattr(Block, "__call__", counting)
+    monkeypatch.setattr(Llama, "run_layers", counting)
     result = sb.generate(target, PROMPT, sb.EarlyExitDrafter(2, 3), max_new_tokens=20)
     assert list(read.values()) == [len(PROMPT) + result.drafted + len(result.rounds) - 1] * 4
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import specbook as sb
+from specbook.kernels.linear import KERNELS
 from specbook.models.toy_llama import toy_llama
 from support import (
     HEAD_DRAFTERS,
-    KERNELS,
     every_head,
     greedy,
     largest_error,
