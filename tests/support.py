@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import specbook as sb
 from specbook.heads.file import KINDS
 from specbook.heads.identity import Identity
-from specbook.measure import exactness
+from specbook.verify import exactness
 
 HEAD_DRAFTERS = {"mtp": sb.MTPDrafter, "medusa": sb.MedusaDrafter, "block": sb.BlockDrafter}
 every_head = pytest.mark.parametrize("kind", HEAD_DRAFTERS)

@@ -5,37 +5,36 @@ The names exported here are the stable interface. The modules behind them are th
 
 from specbook import theory
 from specbook.advisor.advise import advise
+from specbook.api.generate import generate, generate_batch, stream
+from specbook.api.prompt import chat, encode
+from specbook.api.result import Result
 from specbook.core.acceptance import Verdict, accept_greedy, accept_sampled
 from specbook.core.block_verification import accept_block
 from specbook.core.cache import Cache
 from specbook.core.chance import Chance
 from specbook.core.draft import Draft
 from specbook.core.drafter import Drafter, Verification
-from specbook.core.generate import generate, generate_batch, stream
 from specbook.core.model import Model
-from specbook.core.prompt import chat, encode
-from specbook.core.result import Result
 from specbook.core.round import Round
 from specbook.core.row import Row
 from specbook.core.sampling import Sampling
-from specbook.drafters.auto import auto_drafter
 from specbook.drafters.block import BlockDrafter
-from specbook.drafters.by_load import DepthByLoad
 from specbook.drafters.early_exit import EarlyExitDrafter
-from specbook.drafters.fallback import FallbackDrafter
 from specbook.drafters.jacobi import JacobiDrafter
 from specbook.drafters.medusa import MedusaDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.ngram import NGramDrafter
+from specbook.drafters.policy.auto import auto_drafter
+from specbook.drafters.policy.by_load import DepthByLoad
+from specbook.drafters.policy.fallback import FallbackDrafter
 from specbook.drafters.recycling import RecyclingDrafter
-from specbook.measure.chi_square import chi_square_test
-from specbook.measure.exactness import check_exact
 from specbook.models.load import load
 from specbook.models.table import TableModel
 from specbook.training.exit_adapter import train_exit_adapter
-
-__version__ = "0.1.0"
+from specbook.verify.chi_square import chi_square_test
+from specbook.verify.exactness import check_exact
+from specbook.version import __version__ as __version__
 
 __all__ = [
     "BlockDrafter",

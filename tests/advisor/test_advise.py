@@ -9,13 +9,19 @@ import specbook as sb
 from specbook.advisor import trials
 from specbook.advisor.advice import Confirmation, Prediction
 from specbook.advisor.forecast import Candidate, last_gainful_load, predicted_speedup
-from specbook.advisor.rehearsal import Answer, Foreseen, Rehearsed, favourites_of, rehearse
+from specbook.advisor.simulation import (
+    KnownGuesses,
+    SimulatedRound,
+    Transcript,
+    simulate,
+    top_tokens_of,
+)
 from specbook.advisor.trials import pass_curves, plain_answers
 from specbook.cli import main, pair
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.heads.file import save_head
-from specbook.measure.divergence import Divergence
-from specbook.measure.intervals import Estimate
+from specbook.timing.intervals import Estimate
+from specbook.verify.divergence import Divergence
 from support import HEAD_DRAFTERS, byte_tokenizer, random_head, saved, tiny_module
 
 PROMPTS = ["abab abab", "Hello", "xyz"]
@@ -33,7 +39,7 @@ def advice(models):
 
 @pytest.mark.parametrize("method", ["model", "ngram", "cascade", *HEAD_DRAFTERS])
 @pytest.mark.parametrize("ends_early", [False, True])
-def test_a_rehearsal_has_the_rounds_of_the_real_run(method, ends_early, models):
+def test_a_simulation_has_the_rounds_of_the_real_run(method, ends_early, models):
     target, draft = models
     prompt = sb.encode(target, PROMPTS[0])
     if ends_early:
@@ -45,18 +51,18 @@ def test_a_rehearsal_has_the_rounds_of_the_real_run(method, ends_early, models):
         "cascade": CascadeDrafter(draft),
     }.get(method) or HEAD_DRAFTERS[method](random_head(method, target), width=[60, 2])
     if method == "model":
-        stand_in = Foreseen(answer, favourites_of(draft, answer), 3)
+        stand_in = KnownGuesses(answer, top_tokens_of(draft, answer), 3)
     real = sb.generate(target, prompt, drafter, max_new_tokens=40).rounds[1:]
     counts = [(record.drafted, record.examined, record.accepted) for record in real]
-    assert [each[:3] for each in rehearse(target, stand_in, answer, 40)] == counts
+    assert [each[:3] for each in simulate(target, stand_in, answer, 40)] == counts
     assert sum(examined for _, examined, _ in counts) > 0
 
 
 def test_predictions_worked_by_hand():
     """Nine tokens after a prompt pass of 1 s, in three rounds of three guesses and 0.3 s."""
-    answers = [Answer([0], [0] * 10, 1.0, torch.empty(0))]
+    answers = [Transcript([0], [0] * 10, 1.0, torch.empty(0))]
     curve = {1: 1.0, 8: 1.0, 16: 2.0}
-    rounds = [[Rehearsed(3, 3, 2, 0.3)] * 3]
+    rounds = [[SimulatedRound(3, 3, 2, 0.3)] * 3]
     candidate = Candidate("model", 3, sb.NGramDrafter(), rounds, shared_cost=curve)
     assert predicted_speedup(candidate, answers, curve, [0]).value == pytest.approx(10 / 4.9)
     # With 4 users a round takes 2.3 s for 3 tokens each, and with 6 it takes 3.3 s.
@@ -114,21 +120,21 @@ def test_a_full_sample_times_each_pass_many_times(tokens, seconds, turns, monkey
     sizes = []
     monkeypatch.setattr(trials, "timed", lambda work, _: (sizes.extend(work.args), 1.0))
     monkeypatch.setattr(trials, "TIMING_SECONDS", seconds)
-    answer = Answer([0], [0] * tokens, 1.0, torch.empty(0))
+    answer = Transcript([0], [0] * tokens, 1.0, torch.empty(0))
     pass_curves({"target": sb.TableModel([0.5, 0.5])}, [answer])
     assert sizes.count(6) == turns
 
 
 def test_no_prompt_is_charged_for_allocating_the_cache(models, monkeypatch):
-    allocated, race = [], trials.race
+    allocated, interleave = [], trials.interleave
 
     def watched(jobs):
         allocated.append(len(jobs["plain"].call.cache.keys))
-        lanes = race(jobs)
+        lanes = interleave(jobs)
         allocated.append(len(jobs["plain"].call.cache.keys))
         return lanes
 
-    monkeypatch.setattr(trials, "race", watched)
+    monkeypatch.setattr(trials, "interleave", watched)
     answers = plain_answers(models[0], [[1, 2], [3]], 5, with_states=False)
     assert allocated[0] == allocated[1] > 0
     solo = [sb.generate(models[0], each.prompt, max_new_tokens=5).tokens for each in answers]

@@ -6,7 +6,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from chapters import CHAPTERS, ROOT
-from specbook.core.view import html_block
+from specbook.api.view import html_block
 from tools.repository import read_repository
 
 PAGES = [f"notebooks/{name}" for name in CHAPTERS]

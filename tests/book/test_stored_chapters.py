@@ -6,8 +6,8 @@ import re
 import pytest
 
 from chapters import CHAPTERS, ROOT, code_cells
+from specbook.bench.recording import RECORDED
 from specbook.cli.bench import open_report
-from specbook.measure.recording import RECORDED
 from tools.repository import read_repository
 from tools.stamp import INSTALL, has_tag, stamped
 

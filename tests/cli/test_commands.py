@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import specbook as sb
+from specbook.api.view import printable
 from specbook.cli import main, pair
-from specbook.core.view import printable
 from support import byte_tokenizer, saved, tiny_module
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.measure.outcomes import distribution_of
+from specbook.verify.outcomes import distribution_of
 from support import Proposing, greedy
 
 

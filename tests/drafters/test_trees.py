@@ -3,7 +3,7 @@
 import pytest
 
 import specbook as sb
-from specbook.drafters import growth
+from specbook.core import growth
 from specbook.drafters.node_budget import best_budget
 from support import largest_error
 

@@ -8,12 +8,12 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.core.job import make_job
-from specbook.measure.divergence import first_divergence
-from specbook.measure.overhead import count_reads
-from specbook.measure.race import race
-from specbook.measure.timeline import timed_generate
-from specbook.models import fixed_shapes, graphs
+from specbook.api.job import make_job
+from specbook.gpu import graphs
+from specbook.timing.interleave import interleave
+from specbook.timing.overhead import count_reads
+from specbook.timing.timeline import timed_generate
+from specbook.verify.divergence import first_divergence
 from support import HEAD_DRAFTERS, every_head, greedy, oracle_logits, random_head
 from tape import taped
 
@@ -158,7 +158,9 @@ def test_a_second_race_records_no_graph(load):
     drafters = {name: DRAFTERS[name](draft) for name in ("default", "fixed tree", "n-gram")}
 
     def graphs_after_a_race():
-        race({n: make_job(target, [PROMPT], d, max_new_tokens=13) for n, d in drafters.items()})
+        interleave(
+            {n: make_job(target, [PROMPT], d, max_new_tokens=13) for n, d in drafters.items()}
+        )
         return {*target.graphs.recorded, *draft.graphs.recorded}
 
     assert graphs_after_a_race() == graphs_after_a_race()

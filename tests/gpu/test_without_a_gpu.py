@@ -7,10 +7,10 @@ import torch
 
 import specbook as sb
 from specbook.core.layout import as_chain
+from specbook.gpu import graphs
+from specbook.gpu.static_cache import fixed_step, padded
 from specbook.heads.identity import Identity
-from specbook.heads.mounted import Mounted
-from specbook.models import graphs
-from specbook.models.fixed_shapes import fixed_step, padded
+from specbook.heads.runner import Mounted
 from specbook.models.load import use_graphs
 from specbook.models.placement import Placement
 from specbook.models.random_llama import random_llama

@@ -5,8 +5,8 @@ import pytest
 import specbook as sb
 from specbook.cli import main
 from specbook.heads.file import SHIPPED, load_head, shipped_path
-from specbook.measure.prompts import task_prompts
 from specbook.profiles import SMALL
+from specbook.prompts.tasks import task_prompts
 from specbook.training.objective import agreement
 from specbook.training.texts import answered
 from support import HEAD_DRAFTERS, every_head

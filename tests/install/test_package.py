@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 import specbook as sb
 from chapters import ROOT
 from checkout import OUTSIDE, commit_package, run
-from specbook.core.view import printable
+from specbook.api.view import printable
 
 PIP = (sys.executable, "-m", "pip")
 
@@ -39,7 +39,7 @@ def installed(request, repository, tmp_path_factory):
 def test_every_file_is_installed(installed, repository):
     files = files_in(installed / "specbook")
     assert files == files_in(repository / "src/specbook")
-    data = {"heads/shipped/mtp.safetensors", "measure/prompts.json", "teach/explorers/tree.js"}
+    data = {"heads/shipped/mtp.safetensors", "prompts/tasks.json", "teach/explorers/tree.js"}
     assert data <= files
 
 

@@ -6,8 +6,8 @@ import torch
 
 import specbook as sb
 from specbook import teach
-from specbook.measure import race
 from specbook.teach import runs, views
+from specbook.timing import interleave
 from support import saying
 
 HOSTILE = "<script>$x$ `code`"
@@ -82,7 +82,7 @@ def test_a_warm_up_is_short_on_a_cpu_and_the_whole_run_on_a_gpu(monkeypatch, dev
 def test_a_race_is_fair_on_a_machine_that_keeps_slowing_down(monkeypatch):
     target, count = saying("abcdefghijklmnopqrstuvwxy")
     slower_and_slower = itertools.count(1)
-    monkeypatch.setattr(race, "timed", lambda work, device: (work(), next(slower_and_slower)))
+    monkeypatch.setattr(interleave, "timed", lambda work, device: (work(), next(slower_and_slower)))
     drafters = {"perfect": sb.ModelDrafter(target, 1), "idle": sb.ModelDrafter(target, 0)}
     runs = teach.race(target, [0], drafters, count)
     assert {run.result.text for run in runs.values()} == {"abcdefghijklmnopqrstuvwxy"}

@@ -5,7 +5,7 @@ import pytest
 
 import specbook as sb
 from specbook import theory
-from specbook.measure.outcomes import distribution_of
+from specbook.verify.outcomes import distribution_of
 
 # Table 1 of Leviathan, Kalman and Matias (arXiv 2211.17192), in which guesses are free.
 TABLE_1 = [

@@ -6,7 +6,7 @@ import torch
 import specbook as sb
 from specbook.kernels.linear import KERNELS
 from specbook.training.corpus import Corpus
-from specbook.training.muon import evened_out
+from specbook.training.muon import orthogonalised
 from specbook.training.objective import agreement
 from specbook.training.run import accelerator_for, write_missing
 from specbook.training.texts import Texts
@@ -115,6 +115,6 @@ def test_muon_evens_out_the_singular_values():
     matrix = torch.randn(24, 8) * torch.logspace(0, -1.5, 8)
     left, values, right = torch.linalg.svd(matrix, full_matrices=False)
     assert values.max() / values.min() > 20
-    evened = left.T @ evened_out(matrix) @ right.T
-    torch.testing.assert_close(evened, evened.diagonal().diag(), atol=1e-3, rtol=0)
-    assert 0.6 < evened.diagonal().min() <= evened.diagonal().max() < 1.25
+    update = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(update, update.diagonal().diag(), atol=1e-3, rtol=0)
+    assert 0.6 < update.diagonal().min() <= update.diagonal().max() < 1.25

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from specbook.advisor.forecast import LOADS, WORTHWHILE, Curve
 from specbook.advisor.handoff import EngineSettings, engine_settings
-from specbook.core.view import printable
-from specbook.measure.divergence import Divergence
-from specbook.measure.intervals import Estimate
-from specbook.measure.tables import optional, table, times
+from specbook.api.view import printable
+from specbook.bench.tables import optional, table, times
+from specbook.timing.intervals import Estimate
+from specbook.verify.divergence import Divergence
 
 FORMAT_VERSION = 1
 USUAL_ERROR = 0.15

@@ -8,20 +8,20 @@ from specbook.advisor.advice import Advice, Confirmation, Prediction
 from specbook.advisor.candidates import free_candidates, model_candidates
 from specbook.advisor.forecast import last_gainful_load, predicted_speedup
 from specbook.advisor.trials import confirm, pass_curves, plain_answers
+from specbook.api.job import make_job
+from specbook.api.prompt import Prompt, encode
 from specbook.core.arguments import whole_number
-from specbook.core.job import make_job
 from specbook.core.model import Model
-from specbook.core.prompt import Prompt, encode
-from specbook.drafters.auto import shipped_head_for
 from specbook.drafters.block import BlockDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.medusa import MedusaDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
+from specbook.drafters.policy.auto import shipped_head_for
 from specbook.heads.file import load_head
 from specbook.heads.head import Head
-from specbook.measure import machine
-from specbook.measure.prompt_file import Entries, prompts_for, read_prompt_file
+from specbook.prompts.file import Entries, prompts_for, read_prompt_file
+from specbook.timing import machine
 
 HEAD_DRAFTERS = {kind.kind: kind for kind in (MTPDrafter, BlockDrafter, MedusaDrafter)}
 PROMPT_TOKENS = 2000
@@ -61,7 +61,7 @@ def advise(
     tell("Timing passes ...")
     curves = pass_curves({"target": target} | ({"draft": draft} if draft else {}), answers)
     curve = curves["target"]
-    tell("Rehearsing each method on those answers ...")
+    tell("Simulating each method on those answers ...")
     candidates = list(free_candidates(target, heads, answers, limit, curve))
     if draft:
         candidates += model_candidates(target, draft, answers, limit, curves["draft"])

@@ -1,13 +1,13 @@
-"""From rehearsed rounds and the measured cost of a pass to a predicted speed-up, at any load."""
+"""From simulated rounds and the measured cost of a pass to a predicted speed-up, at any load."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from specbook.advisor.rehearsal import Answer, Rehearsed
+from specbook.advisor.simulation import SimulatedRound, Transcript
 from specbook.core.drafter import Drafter
-from specbook.measure.intervals import Estimate, bootstrap
-from specbook.measure.passes import along
+from specbook.timing.intervals import Estimate, bootstrap
+from specbook.timing.passes import along
 
 Curve = dict[int, float]
 """The seconds of a pass, by its tokens."""
@@ -28,7 +28,7 @@ class Candidate:
     method: str
     k: int
     drafter: Drafter
-    rounds: list[list[Rehearsed]]
+    rounds: list[list[SimulatedRound]]
     shared_cost: Curve | None = None
 
     @property
@@ -51,7 +51,7 @@ class Candidate:
 
 
 def predicted_speedup(
-    candidate: Candidate, answers: Sequence[Answer], curve: Curve, among: Sequence[int]
+    candidate: Candidate, answers: Sequence[Transcript], curve: Curve, among: Sequence[int]
 ) -> Estimate:
     """For one user, prompt pass included, on the answers numbered `among`."""
     pairs = [
@@ -65,7 +65,7 @@ def predicted_speedup(
 
 
 def last_gainful_load(
-    candidates: Sequence[Candidate], answers: Sequence[Answer], curve: Curve
+    candidates: Sequence[Candidate], answers: Sequence[Transcript], curve: Curve
 ) -> int | None:
     """The most users at which any of `candidates` is still worthwhile. None if not even at one."""
     later_tokens = sum(len(answer.tokens) - 1 for answer in answers)

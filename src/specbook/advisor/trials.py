@@ -8,14 +8,14 @@ from statistics import fmean, median
 import torch
 
 from specbook.advisor.forecast import Curve
-from specbook.advisor.rehearsal import Answer
+from specbook.advisor.simulation import Transcript
+from specbook.api.job import Job, make_job
 from specbook.core.drafter import Drafter
-from specbook.core.job import Job, make_job
 from specbook.core.model import Model
-from specbook.measure.divergence import Divergence, first_divergence
-from specbook.measure.passes import cache_bytes_per_token, pass_runner
-from specbook.measure.race import race
-from specbook.measure.timing import timed
+from specbook.timing.clock import timed
+from specbook.timing.interleave import interleave
+from specbook.timing.passes import cache_bytes_per_token, pass_runner
+from specbook.verify.divergence import Divergence, first_divergence
 
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 24, 48)
 CACHE_BYTES = 10**9
@@ -25,25 +25,25 @@ FEWEST_TURNS, TOKENS_A_TURN, TIMING_SECONDS = 3, 32, 60
 @torch.inference_mode()
 def plain_answers(
     target: Model, prompts: list[list[int]], limit: int, with_states: bool
-) -> list[Answer]:
+) -> list[Transcript]:
     row_bytes = (max(map(len, prompts)) + limit) * cache_bytes_per_token(target)
     rows = max(min(CACHE_BYTES // row_bytes, len(prompts)), 1) if target.reads_trees else 1
     job = make_job(target, prompts, max_rows=rows, max_new_tokens=limit)
     # A warm-up in this very cache, or the first prompt's time would include allocating every row.
     target.forward(prompts[0][:8], job.call.cache, scored=1)
     job.call.cache.rollback(0)
-    lane = race({"plain": job})["plain"]
-    seconds = {each.turns[0].request: each.seconds for each in lane.passes if each.is_prompt}
+    lane = interleave({"plain": job})["plain"]
+    seconds = {each.turns[0].request: each.seconds for each in lane.passes if each.is_prefill}
     answers = []
     for request, tokens in lane.texts().items():
         read = prompts[request] + tokens[:-1]
         hidden = target.forward(read, scored=1).hidden if with_states else torch.empty(len(read), 0)
-        answers.append(Answer(prompts[request], tokens, seconds[request], hidden))
+        answers.append(Transcript(prompts[request], tokens, seconds[request], hidden))
     return answers
 
 
 @torch.inference_mode()
-def pass_curves(models: Mapping[str, Model], answers: Sequence[Answer]) -> dict[str, Curve]:
+def pass_curves(models: Mapping[str, Model], answers: Sequence[Transcript]) -> dict[str, Curve]:
     """Each model's passes, halfway through a usual answer.
 
     Machines drift, so a pass is timed as a share of a plain step made just before it. One such
@@ -94,8 +94,8 @@ def confirm(
         [(prompt, limit) for prompt in prompts] if target.stays_on_device else [(prompts[0], 8)]
     )
     for prompt, length in warm_ups:
-        race(_both(target, drafter, prompt, length))
-    lanes = [race(_both(target, drafter, prompt, limit)) for prompt in prompts]
+        interleave(_both(target, drafter, prompt, length))
+    lanes = [interleave(_both(target, drafter, prompt, limit)) for prompt in prompts]
     plain, ours = (
         sum(each[name].tokens for each in lanes) / sum(each[name].seconds for each in lanes)
         for name in ("plain", "ours")

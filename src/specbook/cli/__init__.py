@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import torch
 
-from specbook import __version__
 from specbook.cli import advise, bench, generate, selfcheck, train_head
+from specbook.version import __version__
 
 COMMANDS = {
     "generate": generate,

@@ -8,8 +8,8 @@ from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_model_arguments, load_model, say
 from specbook.core.arguments import whole_number
 from specbook.heads.file import load_head
-from specbook.measure.prompt_file import read_prompt_file
 from specbook.profiles import choose_profile
+from specbook.prompts.file import read_prompt_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

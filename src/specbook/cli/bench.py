@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from specbook.bench.load_report import LoadReport
+from specbook.bench.pass_report import PassReport
+from specbook.bench.recording import Recording, stored_in
+from specbook.bench.report import Report
 from specbook.cli import bench_methods, bench_passes, bench_users
 from specbook.cli.drafters import HELP
 from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_pair_arguments
 from specbook.core.arguments import whole_number
-from specbook.measure.load_report import LoadReport
-from specbook.measure.pass_report import PassReport
-from specbook.measure.prompts import SPLITS
-from specbook.measure.recording import Recording, stored_in
-from specbook.measure.report import Report
+from specbook.prompts.tasks import SPLITS
 
 KINDS: dict[str, type[Recording[Any]]] = {
     kind.kind: kind for kind in (Report, LoadReport, PassReport)

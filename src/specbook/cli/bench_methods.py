@@ -3,21 +3,22 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from specbook.api.prompt import as_request, encode
+from specbook.bench.llama_server import LlamaServer
+from specbook.bench.methods import Peer, run_benchmark
+from specbook.bench.report import Report
+from specbook.bench.runs import LLAMA_CPP, TRANSFORMERS, speed
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import EVERY_METHOD, Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, say
 from specbook.core.arguments import real_number
 from specbook.core.model import Model
-from specbook.core.prompt import as_request, encode
-from specbook.measure.bandwidth import measured_bandwidth
-from specbook.measure.bench import Peer, run_benchmark
-from specbook.measure.llama_server import LlamaServer
-from specbook.measure.prompts import task_prompts
-from specbook.measure.report import LLAMA_CPP, TRANSFORMERS, Report, speed
 from specbook.models.placement import Placement, dtype_name
+from specbook.prompts.tasks import task_prompts
+from specbook.timing.bandwidth import measured_bandwidth
 
 if TYPE_CHECKING:
-    from specbook.measure.peer import AssistedGeneration
+    from specbook.bench.peer import AssistedGeneration
 
 
 def measure(options: argparse.Namespace) -> Report:
@@ -94,7 +95,7 @@ def load_peer(
     # Imported late, because importing `transformers` takes seconds.
     from transformers.utils import logging
 
-    from specbook.measure.peer import fastest_peer
+    from specbook.bench.peer import fastest_peer
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -4,8 +4,8 @@ import argparse
 
 import torch
 
+from specbook.bench.pass_report import CONTEXT, PassReport, measure_passes
 from specbook.cli.pair import refuse_options, say
-from specbook.measure.pass_report import CONTEXT, PassReport, measure_passes
 from specbook.models.placement import dtype_name, free_bytes, place
 from specbook.profiles import LARGE, SMALL
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
+from specbook.api.prompt import encode
+from specbook.bench.methods import Request
 from specbook.core.arguments import whole_number
 from specbook.core.model import Model
-from specbook.core.prompt import encode
-from specbook.measure.bench import Request
-from specbook.measure.prompt_file import Entries, prompts_for, read_prompt_file
-from specbook.measure.prompts import task_prompts
+from specbook.prompts.file import Entries, prompts_for, read_prompt_file
+from specbook.prompts.tasks import task_prompts
 
 
 @dataclass(frozen=True)

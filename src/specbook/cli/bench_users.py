@@ -3,14 +3,14 @@
 import argparse
 from statistics import mean
 
+from specbook.bench.load import DEPTHS, contenders, measure_load
+from specbook.bench.load_report import LoadReport
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, refuse_options, say
-from specbook.measure.load_bench import DEPTHS, contenders, measure_load
-from specbook.measure.load_report import LoadReport
-from specbook.measure.passes import cache_bytes_per_token, known_curve
 from specbook.models.placement import dtype_name, free_bytes
 from specbook.profiles import SMALL
+from specbook.timing.passes import cache_bytes_per_token, known_curve
 
 LOADS = [1, 2, 4, 8, 16, 32]
 FEWEST_ANSWERS = 5

@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 from specbook.core.arguments import whole_number
 from specbook.core.drafter import Drafter
 from specbook.core.model import Model
-from specbook.drafters.auto import auto_drafter
 from specbook.drafters.block import BlockDrafter
 from specbook.drafters.early_exit import EarlyExitDrafter
-from specbook.drafters.fallback import FallbackDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.jacobi import JacobiDrafter
 from specbook.drafters.medusa import MedusaDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.ngram import NGramDrafter
+from specbook.drafters.policy.auto import auto_drafter
+from specbook.drafters.policy.fallback import FallbackDrafter
 from specbook.drafters.recycling import RecyclingDrafter
 from specbook.heads.file import load_head, shipped_path
 from specbook.models.table import TableModel

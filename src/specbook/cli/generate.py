@@ -5,13 +5,13 @@ import os
 import sys
 from dataclasses import asdict
 
+from specbook.api.prompt import as_request
+from specbook.api.view import LEGEND, ansi_span, printable, spans
 from specbook.cli.drafters import HELP, Choice
 from specbook.cli.pair import add_pair_arguments, fill_in_defaults, load_drafters, say
 from specbook.core.arguments import whole_number
-from specbook.core.prompt import as_request
 from specbook.core.sampling import Sampling
-from specbook.core.view import LEGEND, ansi_span, printable, spans
-from specbook.measure.timeline import Timeline, timed_generate
+from specbook.timing.timeline import Timeline, timed_generate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

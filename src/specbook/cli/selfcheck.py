@@ -3,9 +3,9 @@
 import argparse
 
 from specbook.cli.pair import add_placement_arguments
-from specbook.measure import machine
-from specbook.measure.selfcheck import run_checks
 from specbook.models.placement import dtype_name, place
+from specbook.timing import machine
+from specbook.verify.selfcheck import run_checks
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

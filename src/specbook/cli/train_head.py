@@ -9,11 +9,11 @@ from pathlib import Path
 from specbook.cli.pair import add_placement_arguments, say
 from specbook.core.arguments import real_number, whole_number
 from specbook.heads.file import KINDS, save_head
-from specbook.measure import machine
-from specbook.measure.prompt_file import prompts_for, read_prompt_file
 from specbook.models.load import load
 from specbook.models.placement import choose_device
 from specbook.profiles import SMALL
+from specbook.prompts.file import prompts_for, read_prompt_file
+from specbook.timing import machine
 from specbook.training.corpus import Corpus
 from specbook.training.objective import Agreement
 from specbook.training.run import accelerator_for, train_to_the_end, write_missing

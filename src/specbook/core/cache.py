@@ -13,7 +13,7 @@ from torch import Tensor
 
 from specbook.core.arguments import whole_number
 from specbook.core.layout import Layout, Lineage, lay_out
-from specbook.core.transfer import send
+from specbook.gpu.transfer import send
 
 
 class HeadStart(NamedTuple):

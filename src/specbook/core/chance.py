@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from specbook.core.transfer import send
+from specbook.gpu.transfer import send
 
 
 class Chance(ABC):

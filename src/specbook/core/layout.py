@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from specbook.core.transfer import send
+from specbook.gpu.transfer import send
 
 
 @dataclass(frozen=True)

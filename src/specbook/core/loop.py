@@ -10,13 +10,13 @@ from torch import Tensor
 
 from specbook.core.acceptance import Verdict
 from specbook.core.arguments import token_id
-from specbook.core.device_acceptance import judge_on_device
 from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter, Verification
 from specbook.core.model import Feed
 from specbook.core.round import Round
 from specbook.core.row import Call, Row
-from specbook.core.transfer import OnDevice, prepend
+from specbook.gpu.acceptance import judge_on_device
+from specbook.gpu.transfer import OnDevice, prepend
 
 ROUNDING = 1e-3
 """How far from 1 the float32 probabilities of a large vocabulary may add up."""

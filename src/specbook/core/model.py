@@ -16,7 +16,7 @@ from torch import Tensor
 from specbook.core.arguments import token_id, whole_number
 from specbook.core.cache import Cache
 from specbook.core.layout import Layout, as_chain, left_padded
-from specbook.core.transfer import OnDevice, ids_on
+from specbook.gpu.transfer import OnDevice, ids_on
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer

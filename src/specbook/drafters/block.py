@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import torch
 
+from specbook.core.growth import Scorer
 from specbook.core.layout import as_chain
 from specbook.core.row import Row
-from specbook.drafters.growth import Scorer
 from specbook.drafters.head import HeadDrafter, by_depth
 from specbook.heads.block import BlockHead
 

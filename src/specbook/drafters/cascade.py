@@ -5,14 +5,14 @@ Chapter 14 builds it.
 
 from specbook.core.draft import Draft
 from specbook.core.drafter import Drafter
+from specbook.core.growth import Node, children_of, draft_of
 from specbook.core.model import Model, Output
 from specbook.core.row import Row
-from specbook.drafters.growth import Node, children_of, draft_of
 from specbook.drafters.model import refuse_other_tokenizer
 from specbook.drafters.prices import USUAL_PRICES, Prices
 from specbook.drafters.read_ahead import ReadAhead
-from specbook.heads.mounted import Mounted
 from specbook.heads.mtp import MTPHead
+from specbook.heads.runner import Mounted
 
 CHILDREN = 3
 

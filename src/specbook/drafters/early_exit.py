@@ -13,11 +13,11 @@ from specbook.core.arguments import real_number, whole_number
 from specbook.core.cache import Cache, HeadStart
 from specbook.core.draft import Draft
 from specbook.core.drafter import Drafter
+from specbook.core.growth import Growth, Level, Plan, grow
 from specbook.core.layout import as_chain
 from specbook.core.model import Model
 from specbook.core.row import Row
 from specbook.drafters.growing import ADAPTIVE_DEPTH
-from specbook.drafters.growth import Growth, Level, Plan, grow
 from specbook.models.llama import Llama
 
 Adapter = Callable[[Tensor], Tensor]

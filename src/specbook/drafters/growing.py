@@ -11,11 +11,11 @@ from operator import mul
 from specbook.core.arguments import real_number, whole_number
 from specbook.core.draft import Draft
 from specbook.core.drafter import Drafter
+from specbook.core.growth import Growing, Growth, Plan, Scorer, grow
 from specbook.core.model import Model
 from specbook.core.row import Row
-from specbook.drafters.fixed_growth import FixedGrowth
-from specbook.drafters.growth import Growing, Growth, Plan, Scorer, grow
 from specbook.drafters.node_budget import BUDGETS
+from specbook.gpu.growth import FixedGrowth
 
 ADAPTIVE_DEPTH = 5
 """With the target's newest token that makes six, which is one tile with AVX2 or NEON."""

@@ -14,15 +14,15 @@ from torch import Tensor
 from specbook.core.cache import Cache
 from specbook.core.draft import ROOT
 from specbook.core.drafter import Verification
+from specbook.core.growth import Plan, Scorer
 from specbook.core.model import Model, Output
 from specbook.core.row import Row
-from specbook.core.transfer import ids_on
 from specbook.drafters.growing import ADAPTIVE_DEPTH, GrowingDrafter
-from specbook.drafters.growth import Plan, Scorer
+from specbook.gpu.transfer import ids_on
 from specbook.heads.decoder import DecoderHead
 from specbook.heads.file import load_head, shipped_path
 from specbook.heads.head import Head
-from specbook.heads.mounted import H, Mounted
+from specbook.heads.runner import H, Mounted
 
 USUAL_WIDTH = 3
 

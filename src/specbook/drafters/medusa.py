@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
+from specbook.core.growth import Scorer
 from specbook.core.row import Row
-from specbook.drafters.growth import Scorer
 from specbook.drafters.head import HeadDrafter, by_depth
 from specbook.heads.medusa import MedusaHead
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from specbook.core.growth import Plan, Scorer
 from specbook.core.model import Model, Output
 from specbook.core.row import Row
 from specbook.drafters.growing import GrowingDrafter
-from specbook.drafters.growth import Plan, Scorer
 from specbook.drafters.node_budget import measured_budget
 from specbook.drafters.reader import Reader
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from specbook.core.growth import Level, Scorer
 from specbook.core.layout import as_chain
 from specbook.core.row import Row
-from specbook.drafters.growth import Level, Scorer
 from specbook.drafters.head import HeadDrafter
 from specbook.heads.mtp import MTPHead
 

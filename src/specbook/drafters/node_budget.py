@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from specbook.core.model import Model
-from specbook.measure.passes import known_curve, known_seconds
+from specbook.timing.passes import known_curve, known_seconds
 
 BUDGETS = (1, 3, 5, 7, 11, 15, 31)
 """With the target's newest token these make passes of 2 to 32, sizes that kernels tend to like."""

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from specbook.core.cache import Cache
 from specbook.core.model import Model
-from specbook.core.transfer import ids_on
 from specbook.drafters.ngram import NGramIndex
-from specbook.heads.mounted import Mounted
+from specbook.gpu.transfer import ids_on
 from specbook.heads.mtp import MTPHead
+from specbook.heads.runner import Mounted
 
 TRUSTED_MATCH = 2
 HEAD_GUESSES, HEAD_CONFIDENCE = 3, 0.4

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from specbook.core.cache import Cache
+from specbook.core.growth import Level, Path
 from specbook.core.model import Feed, Model, Output
 from specbook.core.row import Call, Row
-from specbook.core.transfer import OnDevice
-from specbook.drafters.growth import Level, Path
+from specbook.gpu.transfer import OnDevice
 
 FAR_BEHIND = 16
 """A row with more unread tokens than this reads them alone, so as not to pad the others."""

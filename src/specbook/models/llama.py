@@ -17,8 +17,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from specbook.core.cache import Cache
 from specbook.core.layout import Layout
 from specbook.core.model import Model
+from specbook.gpu.static_cache import FixedShapes
 from specbook.kernels.linear import Linear, TunedLinear
-from specbook.models.fixed_shapes import FixedShapes
 
 CUDA_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """Not cuDNN's, which plans afresh for every new length of text."""
@@ -112,13 +112,13 @@ def run_blocks(
     is_tuned = all(isinstance(block.qkv, TunedLinear) for block in blocks)
     is_training = x.requires_grad or type(cache) is not Cache  # Heads train on a growing cache.
     # A prompt needs no mask. Told that it is causal, attention skips the hidden half of its work.
-    is_prompt = layout.is_chain and layout.span == x.shape[1]
+    is_prefill = layout.is_chain and layout.span == x.shape[1]
     is_long = x.shape[1] > MOST_FUSED
-    if blocks and is_tuned and not is_training and (not is_long or (is_prompt and len(x) == 1)):
+    if blocks and is_tuned and not is_training and (not is_long or (is_prefill and len(x) == 1)):
         from specbook.models.fused_layers import run_fused  # Late, because it imports numba.
 
         return run_fused(blocks, x, *rotation, layout, cache, is_long)
-    mask = None if is_prompt else layout.additive_mask(x.dtype)
+    mask = None if is_prefill else layout.additive_mask(x.dtype)
     for block in blocks:
         x = block(x, rotation, mask, layout, cache)
     return x

@@ -9,7 +9,7 @@ import torch
 from safetensors import SafetensorError
 
 from specbook.core.model import Model
-from specbook.models.fixed_shapes import FixedShapes
+from specbook.gpu.static_cache import FixedShapes
 from specbook.models.llama import Llama
 from specbook.models.placement import choose_device, free_bytes, parse_dtype, place
 

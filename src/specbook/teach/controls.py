@@ -7,12 +7,12 @@ from typing import Any
 import ipywidgets
 from IPython.display import display
 
+from specbook.api.prompt import as_request
+from specbook.api.view import html_block
+from specbook.bench.survey import drafter_of_depth
 from specbook.core.model import Model
-from specbook.core.prompt import as_request
-from specbook.core.view import html_block
-from specbook.measure.survey import drafter_of_depth
-from specbook.measure.timeline import Timeline, timed_generate
 from specbook.teach.runs import timeline_html
+from specbook.timing.timeline import Timeline, timed_generate
 
 
 class Playground(ipywidgets.VBox):

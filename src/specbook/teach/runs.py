@@ -3,18 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from specbook.api.generate import generate
+from specbook.api.job import make_job
+from specbook.api.prompt import Prompt, encode
+from specbook.api.result import Result
+from specbook.api.view import as_html, html_block
 from specbook.core.drafter import Drafter
-from specbook.core.generate import generate
-from specbook.core.job import make_job
 from specbook.core.model import Model
-from specbook.core.prompt import Prompt, encode
-from specbook.core.result import Result
-from specbook.core.view import as_html, html_block
-from specbook.measure.divergence import first_divergence
-from specbook.measure.race import Lane
-from specbook.measure.race import race as race_jobs
-from specbook.measure.timeline import Timeline, timed_generate
 from specbook.teach.views import LiveOutput
+from specbook.timing.interleave import Lane, interleave
+from specbook.timing.timeline import Timeline, timed_generate
+from specbook.verify.divergence import first_divergence
 
 PLAIN = "plain decoding"
 
@@ -44,7 +43,7 @@ def race(
     runners: dict[str, Drafter | None] = {PLAIN: None, **drafters}
 
     def lanes(prompt: Prompt, options: dict[str, Any]) -> dict[str, Lane]:
-        return race_jobs({n: make_job(target, [prompt], d, **options) for n, d in runners.items()})
+        return interleave({n: make_job(target, [prompt], d, **options) for n, d in runners.items()})
 
     options = {"max_new_tokens": max_new_tokens}
     lanes(*_enough_to_warm_up(target, prompt, options))

@@ -2,10 +2,10 @@
 
 import os
 
-from specbook.measure import machine
 from specbook.models.placement import choose_device
 from specbook.profiles import Profile, choose_profile
 from specbook.teach.figures.style import use_style
+from specbook.timing import machine
 
 
 def setup(*, uses_target: bool = True) -> Profile:

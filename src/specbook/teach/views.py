@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from IPython.display import display
 
-from specbook.core.view import html_block, printable, token_label
+from specbook.api.view import html_block, printable, token_label
 
 T = TypeVar("T")
 

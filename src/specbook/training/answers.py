@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from specbook.api.generate import generate_batch
+from specbook.api.prompt import Prompt, as_request
 from specbook.core.drafter import NoDrafter, Verification
-from specbook.core.generate import generate_batch
 from specbook.core.model import Model, Output
-from specbook.core.prompt import Prompt, as_request
 from specbook.core.row import Row
-from specbook.measure.prompts import task_prompts
+from specbook.prompts.tasks import task_prompts
 
 ANSWER_TOKENS = 64
 ROWS = 32

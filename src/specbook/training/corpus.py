@@ -10,12 +10,12 @@ from random import Random
 import torch
 from torch import Tensor
 
+from specbook.api.prompt import Prompt, encode
 from specbook.core.arguments import whole_number
 from specbook.core.model import Model
-from specbook.core.prompt import Prompt, encode
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, write_file
-from specbook.training.scripts import ScriptWriter, shared_start
+from specbook.training.dialogues import DialogueWriter, shared_start
 from specbook.training.texts import Texts, joined, write_texts
 
 LENGTH, ROOM_TO_ANSWER = 192, 64
@@ -59,7 +59,10 @@ class Corpus:
         self.identity = Identity.of(target)
         ids = None if prompts is None else _distinct_ids(target, prompts)
         training, held_out = _split(ids, whole_number("seed", seed, at_least=0))
-        self.writers = ScriptWriter(target, training), ScriptWriter(target, held_out, greedy=True)
+        self.writers = (
+            DialogueWriter(target, training),
+            DialogueWriter(target, held_out, greedy=True),
+        )
 
         length = _text_length(target, ids, length)
         texts = -(-whole_number("tokens", tokens, at_least=1) // length)
@@ -87,8 +90,8 @@ class Corpus:
         length, rows, seed = self.recipe.length, self.recipe.rows, self.recipe.seed
         writer = self.writers[number == HELD_OUT]
         numbers = range(number * rows, (number + 1) * rows)
-        scripts = [writer.script(text, Random(f"{seed}/{text}")) for text in numbers]
-        texts = write_texts(self.target, scripts, length)
+        dialogues = [writer.dialogue(text, Random(f"{seed}/{text}")) for text in numbers]
+        texts = write_texts(self.target, dialogues, length)
         tensors, facts = self.identity.stored()
         self.folder.mkdir(parents=True, exist_ok=True)
         facts["recipe"] = asdict(self.recipe)

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al., 2024): momentum, with each matrix's update evened out across directions.
+"""Muon (Jordan et al., 2024): momentum, with each matrix's update orthogonalised.
 
 Hidden states are far larger in a few directions than in the rest, and so are their gradients.
 PyTorch's own Muon works in bfloat16, which most CPUs only emulate, and takes no vectors.
@@ -30,15 +30,15 @@ class Muon(torch.optim.Optimizer):
             momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 1 - MOMENTUM)
             update = parameter.grad.lerp(momentum, MOMENTUM)
             if parameter.ndim == 2:
-                update = evened_out(update)
+                update = orthogonalised(update)
                 parameter.mul_(1 - group["lr"] * group["weight_decay"])
             parameter.sub_(group["lr"] * update / (update.square().mean().sqrt() + 1e-20))
 
 
-def evened_out(matrix: Tensor, repeats: int = 5) -> Tensor:
+def orthogonalised(matrix: Tensor, repeats: int = 5) -> Tensor:
     """`matrix` [rows, columns] with the same singular vectors, and singular values near 1."""
     if matrix.shape[0] > matrix.shape[1]:
-        return evened_out(matrix.T, repeats).T
+        return orthogonalised(matrix.T, repeats).T
     a, b, c = QUINTIC
     x = matrix / (matrix.norm() + 1e-20)
     for _ in range(repeats):

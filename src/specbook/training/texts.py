@@ -9,9 +9,9 @@ from torch import Tensor
 from specbook.core.cache import Cache
 from specbook.core.model import Feed, Model
 from specbook.core.sampling import usable
-from specbook.training.scripts import Favourites, Script
+from specbook.training.dialogues import Dialogue, TopK
 
-FAVOURITES = 40
+TOP_K = 40
 """Sampled tokens come from this many of the likeliest."""
 
 
@@ -48,12 +48,12 @@ def answered(target: Model, prompt: list[int], answer: list[int]) -> Texts:
 
 
 @torch.no_grad()
-def write_texts(target: Model, scripts: Sequence[Script], length: int) -> Texts:
-    """The first `length` tokens of each script. A pass reads the weights once for all of them."""
-    if len(scripts) > 1 and not target.reads_trees:
-        return joined([write_texts(target, [script], length) for script in scripts])
-    cache, count = Cache(length), len(scripts)
-    steps, hidden = [[next(script) for script in scripts]], []
+def write_texts(target: Model, dialogues: Sequence[Dialogue], length: int) -> Texts:
+    """The first `length` tokens of each dialogue. A pass reads the weights once for all of them."""
+    if len(dialogues) > 1 and not target.reads_trees:
+        return joined([write_texts(target, [dialogue], length) for dialogue in dialogues])
+    cache, count = Cache(length), len(dialogues)
+    steps, hidden = [[next(dialogue) for dialogue in dialogues]], []
     for _ in range(length):
         # One row serves for all until they differ, which saves rereading a system prompt.
         if len(cache.lineages) == 1 and len({step.token for step in steps[-1]}) > 1:
@@ -62,9 +62,9 @@ def write_texts(target: Model, scripts: Sequence[Script], length: int) -> Texts:
         outputs = target.forward_rows({row: Feed([steps[-1][row].token]) for row in rows}, cache)
         logits, states = map(torch.cat, zip(*(outputs[row] for row in rows), strict=True))
         hidden.append(states.expand(count, -1).half().cpu())
-        values, ids = usable(logits).expand(count, -1).topk(min(FAVOURITES, target.vocab_size))
-        favourites = map(Favourites, ids.tolist(), values.tolist())
-        steps.append([script.send(each) for script, each in zip(scripts, favourites, strict=True)])
+        values, ids = usable(logits).expand(count, -1).topk(min(TOP_K, target.vocab_size))
+        top_k = map(TopK, ids.tolist(), values.tolist())
+        steps.append([dialogue.send(each) for dialogue, each in zip(dialogues, top_k, strict=True)])
     tokens, in_answer = torch.tensor(steps[:length]).permute(2, 1, 0)
     return Texts(tokens, torch.stack(hidden, dim=1), in_answer.bool())
 

@@ -16,7 +16,7 @@ from specbook.core.arguments import real_number, whole_number
 from specbook.heads.file import KINDS
 from specbook.heads.head import Head
 from specbook.heads.storage import open_file, prefixed, tensors_under, write_file
-from specbook.measure.timing import clock
+from specbook.timing.clock import clock
 from specbook.training.corpus import Corpus
 from specbook.training.muon import Muon
 from specbook.training.objective import rollout_loss

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from specbook.core.chance import Chance
-from specbook.measure.outcomes import distribution_of
 from specbook.teach.exercises import WrongAnswer, expect
+from specbook.verify.outcomes import distribution_of
 
 P = torch.tensor([0.45, 0.35, 0.15, 0.05], dtype=torch.float64)
 Q = torch.tensor([0.1, 0.3, 0.2, 0.4], dtype=torch.float64)

@@ -13,7 +13,7 @@ from typing import Any
 from IPython.display import display
 from matplotlib.figure import Figure
 
-from specbook.core.view import COLOURS
+from specbook.api.view import COLOURS
 from specbook.teach.figures.style import as_png
 
 

@@ -10,7 +10,7 @@ from specbook.teach.figures.network import block_diagram, cache_slots, grids
 from specbook.teach.figures.reports import crossover, frontier, methods
 from specbook.teach.figures.rounds import one_round, round_by_round
 from specbook.teach.figures.schedules import lanes, round_parts
-from specbook.teach.figures.times import race, time_curves, time_spent
+from specbook.teach.figures.times import time_curves, time_spent, tokens_over_time
 from specbook.teach.figures.trees import tree
 
 __all__ = [
@@ -32,7 +32,6 @@ __all__ = [
     "number_line",
     "one_round",
     "overlap",
-    "race",
     "rates",
     "roofline",
     "round_by_round",
@@ -41,6 +40,7 @@ __all__ = [
     "survival",
     "time_curves",
     "time_spent",
+    "tokens_over_time",
     "top_tokens",
     "tree",
 ]

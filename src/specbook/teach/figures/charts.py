@@ -6,7 +6,6 @@ from itertools import cycle
 import matplotlib.pyplot as plt
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from specbook.measure.intervals import Estimate
 from specbook.teach.figures.style import (
     GREY,
     INK,
@@ -19,6 +18,7 @@ from specbook.teach.figures.style import (
     WIDTH,
     show,
 )
+from specbook.timing.intervals import Estimate
 
 FEW_POINTS = 8
 """A curve with no more points than this has each one marked."""

@@ -6,7 +6,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 from torch import Tensor
 
-from specbook.core.view import token_label
+from specbook.api.view import token_label
 from specbook.teach.figures.style import GREY, INK, PURPLE, TARGET, WIDTH, show
 from specbook.teach.views import visible
 

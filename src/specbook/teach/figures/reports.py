@@ -5,9 +5,8 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 
-from specbook.measure.load_report import DYNAMIC, PLAIN, USELESS, LoadReport
-from specbook.measure.report import Report
-from specbook.measure.report_text import NAMES
+from specbook.bench.load_report import DYNAMIC, PLAIN, USELESS, LoadReport
+from specbook.bench.report import NAMES, Report
 from specbook.teach.figures.style import (
     GREY,
     INK,

@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from specbook.core.result import Result
+from specbook.api.result import Result
+from specbook.api.view import token_label
 from specbook.core.round import Round
-from specbook.core.view import token_label
 from specbook.teach.figures.style import BoxRole, arrow, box, canvas, show
 from specbook.teach.views import visible
 

@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import LogFormatter, NullFormatter
 
-from specbook.core.view import COLOURS, Role
+from specbook.api.view import COLOURS, Role
 
 INK, GREY, PURPLE = "#222222", "#8A8A8A", "#882255"
 DRAFT, KEPT, REJECTED, TARGET = (COLOURS[role] for role in ("draft", "kept", "rejected", "own"))

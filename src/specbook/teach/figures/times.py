@@ -7,11 +7,11 @@ from itertools import accumulate
 import matplotlib.pyplot as plt
 from matplotlib.ticker import MaxNLocator
 
-from specbook.measure.timeline import Timeline
 from specbook.teach.figures.style import DRAFT, INK, KEPT, TARGET, WIDTH, show
+from specbook.timing.timeline import Timeline
 
 
-def race(plain: Timeline, speculative: Timeline) -> None:
+def tokens_over_time(plain: Timeline, speculative: Timeline) -> None:
     """Tokens written against seconds, for two runs."""
     figure, axes = plt.subplots()
     runs = [("plain decoding", plain, TARGET), ("with a draft model", speculative, KEPT)]

@@ -1,0 +1,44 @@
+"""Continuous batching: a waiting request takes a finished row's place. Chapter 13 builds it.
+
+It only decides who is in each pass. The rounds themselves are the loop's.
+"""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from specbook.api.job import Job
+from specbook.core.loop import read_prompt, run_round
+from specbook.core.round import Round
+from specbook.core.row import Row
+
+
+class Turn(NamedTuple):
+    """What one pass of the target did for prompt number `request`, which sat in `row`."""
+
+    request: int
+    row: int
+    record: Round
+
+
+def schedule(job: Job) -> Iterator[list[Turn]]:
+    """Write all of the job's texts, and yield the turns of each pass of the target."""
+    cache = job.call.cache
+    waiting = deque(request for request, limit in enumerate(job.limits) if limit)
+    running: dict[Row, int] = {}
+    while waiting or running:
+        free = set(range(len(cache.lineages))) - {row.index for row in running}
+        if waiting and free:
+            # A prompt gets a pass of its own: beside it, every other row would be mostly padding.
+            request = waiting.popleft()
+            rows = [job.row(request, min(free))]
+            running[rows[0]] = request
+            records = [read_prompt(rows[0], job.drafter)]
+        else:
+            rows = list(running)
+            records = run_round(rows, job.drafter)
+        yield [Turn(running[row], row.index, each) for row, each in zip(rows, records, strict=True)]
+        for row in rows:
+            if row.stopper.finish_reason:
+                del running[row]
+                cache.rollback(0, row.index)

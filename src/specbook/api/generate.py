@@ -1,0 +1,120 @@
+"""The ways in: one text, one text as it is written, or many texts at once."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from specbook.api.batch import schedule
+from specbook.api.job import EndTokens, make_job
+from specbook.api.prompt import Prompt
+from specbook.api.result import Result
+from specbook.core.acceptance import Rule
+from specbook.core.chance import Chance
+from specbook.core.drafter import Drafter
+from specbook.core.loop import decode
+from specbook.core.model import Model
+from specbook.core.round import Round
+
+
+def generate(
+    target: Model,
+    prompt: Prompt,
+    drafter: Drafter | None = None,
+    *,
+    max_new_tokens: int = 96,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    repetition_penalty: float = 1.0,
+    seed: int | Chance | None = None,
+    stop: str | Sequence[str] = (),
+    eos_token_id: EndTokens = "model",
+    rule: Rule | None = None,
+) -> Result:
+    """Write the text that `target` would write after `prompt`, sooner if `drafter` guesses well.
+
+    Args:
+        target: A model from `load`.
+        prompt: Token ids, raw text, or chat messages such as `chat("Hello")`.
+        drafter: What guesses ahead. None is plain decoding.
+        max_new_tokens: The most tokens to write. A full context also ends the text.
+        temperature: 0 always takes the likeliest token. Higher values sample more freely.
+        top_k: Sample among this many of the likeliest tokens only.
+        top_p: Sample among the fewest tokens whose probabilities reach this total.
+        repetition_penalty: Above 1, discourages tokens already in the prompt or the output.
+        seed: Repeats a sampled text, given the same drafter. Or a `Chance` to make the draws.
+        stop: Strings that end the text. They are left out of it.
+        eos_token_id: The end tokens: the model's own, an id, a list of ids, or None for none.
+        rule: The acceptance rule. None is the greedy rule at temperature 0, else the sampling one.
+    """
+    rounds = stream(
+        target,
+        prompt,
+        drafter,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+        stop=stop,
+        eos_token_id=eos_token_id,
+        rule=rule,
+    )
+    return Result(list(rounds), target.tokenizer)
+
+
+def stream(
+    target: Model,
+    prompt: Prompt,
+    drafter: Drafter | None = None,
+    *,
+    max_new_tokens: int = 96,
+    temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    repetition_penalty: float = 1.0,
+    seed: int | Chance | None = None,
+    stop: str | Sequence[str] = (),
+    eos_token_id: EndTokens = "model",
+    rule: Rule | None = None,
+) -> Iterator[Round]:
+    """Like `generate`, but yield each `Round` as it ends. Their `.text` joins into the text."""
+    job = make_job(
+        target,
+        [prompt],
+        drafter,
+        max_new_tokens=max_new_tokens,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        repetition_penalty=repetition_penalty,
+        seed=seed,
+        stop=stop,
+        eos_token_id=eos_token_id,
+        rule=rule,
+    )
+    return decode(job.row(request=0, index=0), job.drafter)
+
+
+def generate_batch(
+    target: Model,
+    prompts: Iterable[Prompt],
+    drafter: Drafter | None = None,
+    *,
+    max_rows: int = 16,
+    **options: Any,
+) -> list[Result]:
+    """Write a text for each of `prompts`, several at a time, and return them in that order.
+
+    Args:
+        max_rows: The most texts in flight. The others wait, and take no cache until their turn.
+        options: The keywords of `generate`. Prompt number i is sampled with `seed + i`.
+    """
+    if isinstance(prompts, str | Mapping) or not isinstance(prompts, Iterable):
+        raise ValueError(f"prompts must be a list of prompts, not {type(prompts).__name__}")
+    job = make_job(target, list(prompts), drafter, max_rows=max_rows, **options)
+    results = [Result([], target.tokenizer) for _ in job.prompts]
+    for turns in schedule(job):
+        for turn in turns:
+            results[turn.request].rounds.append(turn.record)
+    return results

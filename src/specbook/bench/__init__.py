@@ -1,0 +1,1 @@
+"""The benchmarks: their races, their reports, and the runs recorded for the book."""

@@ -1,0 +1,112 @@
+"""The survey at full size, which takes too long for a chapter and so is shipped as data.
+
+To record it again:
+    python -m specbook.bench.survey_record src/specbook/bench/recorded/survey.json
+"""
+
+import argparse
+import json
+from dataclasses import asdict, dataclass
+from datetime import date
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from specbook.bench.survey import (
+    Overlap,
+    Trace,
+    Trial,
+    measure_overlap,
+    measure_trace,
+    measure_trial,
+)
+from specbook.core.model import Model
+from specbook.models.load import load
+from specbook.profiles import LARGE, SMALL
+from specbook.prompts.tasks import task_prompts
+from specbook.timing import machine
+
+FORMAT_VERSION = 1
+COMMAND = "python -m specbook.bench.survey_record FILE"
+TEMPERATURES = (0.5, 1.0, 1.5)
+DEPTHS = (1, 2, 3, 5, 8, None)
+
+
+@dataclass(frozen=True, repr=False)
+class Survey:
+    """A recorded survey. `origin` has the models, date, command, hardware and versions."""
+
+    origin: dict[str, Any]
+    traces: list[Trace]
+    overlaps: list[Overlap]
+    trials: list[Trial]
+
+    def __repr__(self) -> str:
+        origin, hardware = self.origin, self.origin["hardware"]
+        return (
+            f"Recorded on {origin['date']} by `{origin['command']}`\n"
+            f"{origin['target']} drafted by {origin['draft']}\n"
+            f"{hardware['gpu'] or hardware['cpu']}, {hardware['threads']} threads, "
+            f"{origin['kernel']} kernel, torch {origin['versions']['torch']}\n"
+            f"{len(self.traces)} greedy answers, {len(self.overlaps)} sampled answers, "
+            f"{len(self.trials)} prompts timed at each depth"
+        )
+
+
+def recorded_survey() -> Survey:
+    """The survey that ships with the package."""
+    content = json.loads(files("specbook.bench").joinpath("recorded/survey.json").read_bytes())
+    return Survey(
+        content["origin"],
+        [Trace(**trace) for trace in content["traces"]],
+        [Overlap(**overlap) for overlap in content["overlaps"]],
+        [Trial(**trial | {"trace": Trace(**trial["trace"])}) for trial in content["trials"]],
+    )
+
+
+def record_answers(target: Model, draft: Model) -> tuple[list[Trace], list[Overlap]]:
+    print("Greedy answers ...", flush=True)
+    traces = [measure_trace(target, draft, prompt, 96) for prompt in task_prompts("survey")]
+    print("Sampled answers ...", flush=True)
+    overlaps = [
+        measure_overlap(target, draft, prompt, temperature, 48, seed)
+        for temperature in TEMPERATURES
+        for seed, prompt in enumerate(task_prompts("survey", per_task=2))
+    ]
+    return traces, overlaps
+
+
+def record(timings_only: bool = False) -> Survey:
+    """With `timings_only` it keeps the shipped answers, which depend on the models alone."""
+    draft, target = load(SMALL.id), load(LARGE.id)
+    if timings_only:
+        shipped = recorded_survey()
+        traces, overlaps = shipped.traces, shipped.overlaps
+    else:
+        traces, overlaps = record_answers(target, draft)
+    print("Timing ...", flush=True)
+    trials = [
+        measure_trial(target, draft, prompt, DEPTHS, 96, turn)
+        for turn, prompt in enumerate(task_prompts("survey", per_task=1))
+    ]
+    origin = {
+        "command": COMMAND + " --timings-only" * timings_only,
+        "date": date.today().isoformat(),
+        "target": LARGE.short_name,
+        "draft": SMALL.short_name,
+        "kernel": target.kernel,
+        "hardware": machine.hardware(target.device),
+        "versions": machine.versions(),
+    }
+    return Survey(origin, traces, overlaps, trials)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Record chapter 6's survey: about 20 minutes.")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--timings-only", action="store_true", help="keep the shipped answers")
+    options = parser.parse_args()
+    file = options.file
+    file.touch()  # A path that cannot be written should fail now, not at the end.
+    content = {"format_version": FORMAT_VERSION, **asdict(record(options.timings_only))}
+    file.write_text(json.dumps(content, separators=(",", ":")) + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Drafters that guess nothing themselves, but choose who does, and how deep."""

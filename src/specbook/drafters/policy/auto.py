@@ -1,0 +1,75 @@
+"""The fastest mix of drafters that we know for a target, a draft model and this machine."""
+
+from specbook.core.drafter import Drafter
+from specbook.core.model import Model
+from specbook.drafters.cascade import CascadeDrafter
+from specbook.drafters.growing import ADAPTIVE_DEPTH
+from specbook.drafters.model import ModelDrafter
+from specbook.drafters.mtp import MTPDrafter
+from specbook.drafters.ngram import COPYING, NGramDrafter
+from specbook.drafters.node_budget import SMALL_PASSES, measured_head_budget
+from specbook.drafters.policy.by_load import DepthByLoad
+from specbook.drafters.policy.fallback import FallbackDrafter
+from specbook.drafters.prices import USUAL_PRICES, Prices, prices_from
+from specbook.timing.passes import known_curve, known_seconds
+
+CHEAP = 0.4
+"""A draft model's pass must cost less than this share of the target's to be trusted to pay."""
+READING = 1.6
+"""A pass that reads ahead, with the guessing and ranking around it, takes so many bare ones."""
+
+
+def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool = False) -> Drafter:
+    """A drafter for one user of `target`. It may time some passes, now and as it drafts.
+
+    Args:
+        repeatable: Let no choice depend on a clock, so that a seed repeats a sampled text.
+    """
+    for name, model in {"target": target, "draft": draft or target}.items():
+        if not isinstance(model, Model):
+            kind = type(model).__name__
+            raise ValueError(f"{name} must be a model from sb.load(...), not {kind}")
+    is_sure_to_pay = repeatable or target.kernel == "tuned" or target.stays_on_device
+    drafter: Drafter
+    if draft is None or draft is target:
+        head = shipped_head_for(target)
+        if head and not is_sure_to_pay:
+            drafter = _copying_first(DepthByLoad(MTPDrafter(head.head, ADAPTIVE_DEPTH)))
+        elif head and target.kernel == "tuned" and not repeatable:
+            drafter = _copying_first(MTPDrafter(head.head, nodes=measured_head_budget(target)))
+        elif head:
+            drafter = _copying_first(head)
+        else:
+            drafter = NGramDrafter(min_match=1 if is_sure_to_pay else COPYING)
+    elif not (is_sure_to_pay and (repeatable or _is_cheap(draft, target))):
+        # Here the draft model may well lose, so let measurements decide, round by round.
+        drafter = _copying_first(DepthByLoad(ModelDrafter(draft, ADAPTIVE_DEPTH)))
+    elif target.kernel == "tuned" and target.reads_trees and draft.vocab_size == target.vocab_size:
+        head = shipped_head_for(draft)
+        prices = USUAL_PRICES if repeatable else _measured_prices(target, draft)
+        drafter = CascadeDrafter(draft, head.head if head else None, prices)
+    else:
+        drafter = _copying_first(ModelDrafter(draft))
+    drafter.check(target)
+    return drafter
+
+
+def shipped_head_for(model: Model) -> MTPDrafter | None:
+    """The shipped MTP head, if `model` is the one that it was trained for."""
+    try:
+        return MTPDrafter.load(model)
+    except ValueError:
+        return None
+
+
+def _copying_first(drafter: Drafter) -> Drafter:
+    return FallbackDrafter(NGramDrafter(min_match=COPYING), drafter)
+
+
+def _is_cheap(draft: Model, target: Model) -> bool:
+    known_curve(target, SMALL_PASSES)  # Now, so that the prices come from one stretch of time.
+    return known_seconds(draft, 1) < CHEAP * known_seconds(target, 1)
+
+
+def _measured_prices(target: Model, draft: Model) -> Prices:
+    return prices_from(known_curve(target, SMALL_PASSES), READING * known_seconds(draft, 1))

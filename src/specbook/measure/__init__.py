@@ -1,1 +1,0 @@
-"""Instruments: timing, exactness checks and the benchmark."""

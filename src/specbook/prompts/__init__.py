@@ -1,0 +1,1 @@
+"""Where prompts come from: the book's own, and the reader's files."""

@@ -1,0 +1,1 @@
+"""Clocks, intervals and the costs of passes. It knows no concrete model or drafter."""

@@ -1,0 +1,111 @@
+"""What one training text says: requests and answers in turn, for as long as there is room.
+
+A *dialogue* is a generator. It yields the next token, and is sent the target's likeliest tokens after it.
+It knows nothing of batches or caches, so many dialogues can share each pass.
+"""
+
+import json
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from itertools import chain
+from random import Random
+from typing import Any, NamedTuple
+
+from specbook.api.prompt import as_request, chat, encode
+from specbook.core.model import Model
+
+REQUEST_TEMPERATURE = 1.0
+REQUEST_TOKENS = 64
+"""A request that runs on is ended at the first full stop or line end after this many tokens."""
+ANSWER_TEMPERATURES = (0.0, 0.0, 0.5, 0.8)
+"""Greedy answers are what a head most often meets, and sampled ones teach it more words."""
+
+
+class TopK(NamedTuple):
+    """The target's likeliest next tokens, best first, and their logits."""
+
+    tokens: list[int]
+    logits: list[float]
+
+
+class NextToken(NamedTuple):
+    token: int
+    in_answer: bool = False
+
+
+Dialogue = Generator[NextToken, TopK, None]
+
+
+@dataclass
+class DialogueWriter:
+    """Makes dialogues for `target`. With no `prompts` the target writes its own requests."""
+
+    target: Model
+    prompts: Sequence[list[int]] | None
+    greedy: bool = False
+
+    def __post_init__(self) -> None:
+        if self.prompts is None:
+            if self.target.tokenizer is None:
+                raise ValueError(f"{self.target.name} has no tokenizer: give it prompts of ids")
+            self.before, self.after = _around_a_request(self.target)
+            stored = json.loads(files("specbook.training").joinpath("openers.json").read_bytes())
+            self.openers = list(chain(*stored["openers"].values()))
+
+    def dialogue(self, number: int, chance: Random) -> Dialogue:
+        """Text `number`, without end. Every prompt opens a text before any opens two."""
+        while True:
+            if self.prompts is None:
+                top_k = yield from self._own_request(chance)
+            else:
+                top_k = yield from _say(self.prompts[number % len(self.prompts)])
+                number = chance.randrange(len(self.prompts))
+            temperature = 0.0 if self.greedy else chance.choice(ANSWER_TEMPERATURES)
+            token = None
+            while token not in self.target.eos_token_ids:
+                token = _draw(top_k, temperature, chance)
+                top_k = yield NextToken(token, in_answer=True)
+
+    def _own_request(self, chance: Random) -> Generator[NextToken, TopK, TopK]:
+        tokenizer: Any = self.target.tokenizer
+        opener = chance.choice([each for each in self.openers if each or self.before])
+        top_k = yield from _say(self.before + tokenizer.encode(opener, add_special_tokens=False))
+        for count in range(2 * REQUEST_TOKENS):
+            token = _draw(top_k, REQUEST_TEMPERATURE, chance)
+            if token in self.target.eos_token_ids:
+                break
+            top_k = yield NextToken(token)
+            if count >= REQUEST_TOKENS and tokenizer.decode([token]).endswith((".", "?", "\n")):
+                break
+        return (yield from _say(self.after)) if self.after else top_k
+
+
+def _say(tokens: Sequence[int]) -> Generator[NextToken, TopK, TopK]:
+    for token in tokens:
+        top_k = yield NextToken(token)
+    return top_k
+
+
+def _draw(top_k: TopK, temperature: float, chance: Random) -> int:
+    if temperature == 0:
+        return top_k.tokens[0]
+    best = top_k.logits[0]
+    weights = [math.exp((logit - best) / temperature) for logit in top_k.logits]
+    return chance.choices(top_k.tokens, weights)[0]
+
+
+def _around_a_request(target: Model) -> tuple[list[int], list[int]]:
+    """The tokens that the chat template puts before and after the user's words."""
+    if isinstance(as_request(target, "a"), str):
+        return target.tokenizer.encode(""), []  # type: ignore[union-attr]
+    one, other = (encode(target, chat(word)) for word in ("one", "two"))
+    tail = shared_start([one[::-1], other[::-1]])
+    return one[: shared_start([one, other])], one[len(one) - tail :]
+
+
+def shared_start(texts: Sequence[Sequence[int]]) -> int:
+    """How many tokens all of `texts` begin with."""
+    columns = zip(*texts, strict=False)
+    return next((n for n, ids in enumerate(columns) if len(set(ids)) > 1), min(map(len, texts)))

@@ -1,0 +1,1 @@
+"""Evidence that a method is exact: by enumeration, by sampling, and against a slower path."""

@@ -1,0 +1,64 @@
+"""Where two greedy texts part, and whether rounding can explain it.
+
+A pass over five tokens adds its numbers in another order than five passes over one. If the two
+best tokens are nearly tied, that can swap them. Any other difference is a fault.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from specbook.api.prompt import Prompt, encode
+from specbook.core.model import Model
+
+FLOAT32_TOLERANCE = 1e-3
+ROUNDING_STEPS = {torch.float16: 8, torch.bfloat16: 4}
+"""How many of its own last digits a 16-bit logit can move between two shapes of pass."""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first difference between two texts.
+
+    Attributes:
+        index: How many new tokens the texts share.
+        margin: The target's best logit there, minus its second best.
+        verdict: "rounding" if both texts chose a token within rounding of the best, else "fault".
+    """
+
+    index: int
+    margin: float
+    verdict: Literal["rounding", "fault"]
+
+    def __str__(self) -> str:
+        return f"token {self.index}, top-two margin {self.margin:.3g}: {self.verdict}"
+
+
+@torch.inference_mode()
+def first_divergence(
+    target: Model,
+    prompt: Prompt,
+    expected: Sequence[int],
+    got: Sequence[int],
+    dtype: torch.dtype | None = None,
+) -> Divergence | None:
+    """Compare two greedy outputs for `prompt`. None if they are identical.
+
+    `dtype` is the precision in which `got` was made, if that is not the target's.
+    """
+    if list(expected) == list(got):
+        return None
+    shared = min(len(expected), len(got))
+    index = next((i for i in range(shared) if expected[i] != got[i]), shared)
+    logits = target.forward([*encode(target, prompt), *expected[:index]], scored=1).logits[0]
+    best, second = logits.topk(2).values.tolist()
+    if index == shared:  # One text stopped where the other went on, which rounding cannot do.
+        return Divergence(index, best - second, "fault")
+
+    precisions = target.dtype, dtype or target.dtype
+    share = max(ROUNDING_STEPS.get(each, 0) * torch.finfo(each).eps for each in precisions)
+    tolerance = max(FLOAT32_TOLERANCE, share * abs(best))
+    shortfall = best - min(float(logits[expected[index]]), float(logits[got[index]]))
+    return Divergence(index, best - second, "rounding" if shortfall <= tolerance else "fault")

@@ -1,0 +1,194 @@
+"""Proof by enumeration: does a drafter or a rule leave every text's probability unchanged?
+
+The real loop is run on table models, once for every outcome of its random draws. The oracle is the
+chain rule, which never touches the loop. Chapter 5 explains it.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from specbook.api.generate import generate
+from specbook.core.acceptance import Rule
+from specbook.core.arguments import whole_number
+from specbook.core.drafter import Drafter
+from specbook.core.model import Model
+from specbook.core.sampling import Sampling
+from specbook.drafters.model import ModelDrafter
+from specbook.models.table import TableModel
+from specbook.models.toy_llama import toy_llama
+from specbook.verify.outcomes import distribution_of
+
+Text = tuple[int, ...]
+
+TOLERANCE = 1e-9
+CASES: dict[str, tuple[Sampling, int | None]] = {
+    "temperature 1": (Sampling(1.0), None),
+    "temperature 0.6": (Sampling(0.6), None),
+    "top-k": (Sampling(1.0, top_k=2), None),
+    "top-p": (Sampling(1.0, top_p=0.8), None),
+    "repetition penalty": (Sampling(1.0, repetition_penalty=1.7), None),
+    "an end token": (Sampling(1.0), 1),
+    "greedy": (Sampling(0.0), None),
+}
+"""Each case's settings and end token."""
+PROMPTS = {"repetition penalty": (0, 0)}
+"""A penalty needs tokens that are not yet in the text. Other cases give a lookup more to find."""
+USUAL_PROMPT = (0, 1, 0, 2, 0)
+
+
+@dataclass(frozen=True)
+class Discrepancy:
+    """A text, the probability that the loop gives it, and the probability that it should have."""
+
+    text: Text
+    produced: float
+    wanted: float
+
+    @property
+    def error(self) -> float:
+        return abs(self.produced - self.wanted)
+
+
+@dataclass(frozen=True, repr=False)
+class Exactness:
+    """What `check_exact` found: the worst text of each case. It is true only if all are exact."""
+
+    cases: dict[str, Discrepancy]
+
+    @property
+    def error(self) -> float:
+        """The largest error in any text's probability."""
+        return max(worst.error for worst in self.cases.values())
+
+    @property
+    def exact(self) -> bool:
+        return self.error <= TOLERANCE
+
+    def __bool__(self) -> bool:
+        return self.exact
+
+    def __repr__(self) -> str:
+        if self.exact:
+            return f"Exact in all {len(self.cases)} cases: the largest error is {self.error:.0e}."
+        faults = [
+            f"  {name}: {list(worst.text)} has probability {worst.produced:.4f}, "
+            f"and should have {worst.wanted:.4f}"
+            for name, worst in self.cases.items()
+            if worst.error > TOLERANCE
+        ]
+        return "\n".join([f"NOT exact in {len(faults)} of {len(self.cases)} cases:", *faults])
+
+
+def check_exact(
+    drafter: Drafter | Callable[[Model], Drafter] | None = None,
+    rule: Rule | None = None,
+    *,
+    tokens: int = 4,
+    vocab_size: int = 3,
+    seed: int = 0,
+    layers: int | None = None,
+    target: Model | None = None,
+) -> Exactness:
+    """Compare the loop's distribution over whole texts with the target's, in several cases.
+
+    Args:
+        drafter: A drafter for ids below `vocab_size`, or a function that makes one from a small
+            draft model. None is a `ModelDrafter`.
+        rule: An acceptance rule. None is the built-in one.
+        tokens: The length of the texts. A draft can be two shorter than this.
+        vocab_size: The table models' vocabulary. The work grows steeply with this and `tokens`.
+        seed: Chooses the table models.
+        layers: For a drafter that reaches inside its target. The target is then a tiny random
+            Llama with this many layers, in place of a table.
+        target: For a drafter that belongs to one target, as a head does: a float64 model with
+            `vocab_size` tokens, such as `toy_llama`. It replaces the table.
+    """
+    whole_number("tokens", tokens, at_least=3)
+    whole_number("vocab_size", vocab_size, at_least=3)
+    whole_number("seed", seed, at_least=0)
+    if target is not None:
+        if (target.vocab_size, target.dtype, layers) != (vocab_size, torch.float64, None):
+            raise ValueError(f"target must be float64 with {vocab_size} tokens, and layers None")
+    elif layers is None:
+        target = TableModel.random(vocab_size, 2 * seed)
+    else:
+        target = toy_llama(vocab_size, whole_number("layers", layers, at_least=1), seed)
+    draft = TableModel.random(vocab_size, 2 * seed + 1)
+    if drafter is None:
+        drafter = ModelDrafter(draft, tokens - 2)
+    elif isinstance(drafter, type) and not inspect.signature(drafter).parameters:
+        raise ValueError(f"drafter is a class: pass an instance, {drafter.__name__}()")
+    elif callable(drafter) and not isinstance(drafter, Drafter):
+        drafter = drafter(draft)
+
+    if not _ever_guesses(target, drafter, tokens):
+        raise ValueError(
+            "the drafter made no guess in 200 runs, so there is nothing to check: "
+            "loosen its settings, or raise tokens"
+        )
+
+    cases = {}
+    for name, (sampling, end) in CASES.items():
+        prompt = PROMPTS.get(name, USUAL_PROMPT)
+        wanted = wanted_texts(target, prompt, tokens, sampling, end)
+        produced = produced_texts(target, prompt, tokens, sampling, end, drafter, rule)
+        cases[name] = worst_text(produced, wanted)
+    return Exactness(cases)
+
+
+def _ever_guesses(target: Model, drafter: Drafter, tokens: int) -> bool:
+    return any(
+        generate(
+            target, USUAL_PROMPT, drafter, max_new_tokens=tokens, temperature=1, seed=n
+        ).drafted
+        for n in range(200)
+    )
+
+
+def wanted_texts(
+    target: Model, prompt: Sequence[int], tokens: int, sampling: Sampling, end: int | None
+) -> dict[Text, float]:
+    """Each text's probability under plain decoding: the product of its tokens' probabilities."""
+    if tokens == 0:
+        return {(): 1.0}
+    texts: dict[Text, float] = {}
+    if isinstance(target, TableModel):
+        logits = target.probs_after(prompt).log()
+    else:
+        logits = target.forward(prompt).logits[-1]
+    probs = sampling.probs(logits, prompt)
+    for token, probability in enumerate(probs.tolist()):
+        remaining = 0 if token == end else tokens - 1
+        rests = wanted_texts(target, [*prompt, token], remaining, sampling, end)
+        texts |= {(token, *rest): probability * chance for rest, chance in rests.items()}
+    return texts
+
+
+def produced_texts(
+    target: Model,
+    prompt: Sequence[int],
+    tokens: int,
+    sampling: Sampling,
+    end: int | None,
+    drafter: Drafter | None,
+    rule: Rule | None = None,
+) -> dict[Text, float]:
+    """Each text's probability under the real loop."""
+    options: dict[str, Any] = asdict(sampling) | {
+        "max_new_tokens": tokens,
+        "eos_token_id": end,
+        "rule": rule,
+    }
+    return distribution_of(
+        lambda chance: tuple(generate(target, prompt, drafter, seed=chance, **options).tokens)
+    )
+
+
+def worst_text(produced: dict[Text, float], wanted: dict[Text, float]) -> Discrepancy:
+    texts = wanted | produced
+    discrepancies = (Discrepancy(t, produced.get(t, 0.0), wanted.get(t, 0.0)) for t in texts)
+    return max(discrepancies, key=lambda discrepancy: discrepancy.error)

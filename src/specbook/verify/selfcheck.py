@@ -1,0 +1,201 @@
+"""Every fast path of this machine against the slow one, on small random models. No download."""
+
+import random
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from specbook.api.generate import generate, generate_batch
+from specbook.api.job import make_job
+from specbook.core.cache import Cache
+from specbook.core.chance import SeededChance
+from specbook.core.draft import Draft
+from specbook.core.drafter import Drafter
+from specbook.core.model import Feed
+from specbook.drafters.block import BlockDrafter
+from specbook.drafters.cascade import CascadeDrafter
+from specbook.drafters.early_exit import EarlyExitDrafter
+from specbook.drafters.medusa import MedusaDrafter
+from specbook.drafters.model import ModelDrafter
+from specbook.drafters.mtp import MTPDrafter
+from specbook.gpu.acceptance import judge_on_device
+from specbook.heads.file import KINDS
+from specbook.heads.identity import Identity
+from specbook.models.llama import Llama
+from specbook.models.load import use_graphs
+from specbook.models.placement import Placement
+from specbook.models.random_llama import random_llama
+from specbook.models.table import TableModel
+from specbook.timing.overhead import count_reads
+from specbook.verify.divergence import first_divergence
+from specbook.verify.exactness import check_exact
+
+CPU = torch.device("cpu")
+SLOW = Placement(CPU, torch.float32, "portable")
+LAYERS = {"SmolLM2 135M": 4, "SmolLM2 1.7B": 1}
+"""The real widths, and so the real kernels, but only a few layers."""
+SHARPNESS = 12
+"""Random logits are nearly flat, and a drafter that stops on doubt would never guess."""
+VOCAB_SIZE, NEW_TOKENS = 2048, 24
+TEXT = [(37 * place * place + 11) % VOCAB_SIZE for place in range(24)]
+TREE = Draft.tree([5, 6, 7, 8, 9], [-1, -1, 0, 1, 3])
+
+
+class Finding(NamedTuple):
+    check: str
+    passed: bool
+    detail: str
+
+
+class Mismatch(Exception):
+    """A fast path disagreed with the slow one."""
+
+
+def run_checks(placement: Placement) -> Iterator[Finding]:
+    """Make each check in turn. One that crashes is a finding too, and the rest still run."""
+    for name, check in _checks(placement):
+        try:
+            yield Finding(name, True, check())
+        except Exception as error:
+            kind = "" if isinstance(error, Mismatch) else f"{type(error).__name__}: "
+            yield Finding(name, False, kind + str(error).strip().partition("\n")[0])
+
+
+def _checks(placement: Placement) -> Iterator[tuple[str, Callable[[], str]]]:
+    has_graphs = placement.device.type != "mps"
+    graphs = "CUDA graphs" if placement.device.type == "cuda" else "fixed shapes"
+    for name, layers in reversed(LAYERS.items()):
+        small: dict[str, Any] = {
+            "made_on": CPU,
+            "num_hidden_layers": layers,
+            "vocab_size": VOCAB_SIZE,
+        }
+        slow, eager = random_llama(name, SLOW, **small), random_llama(name, placement, **small)
+        for model in (slow, eager):
+            norm = model.final_norm
+            model.final_norm = type(norm)(norm.gain * SHARPNESS, norm.epsilon)
+        models = {"eager": eager} | ({graphs: _graphed(eager)} if has_graphs else {})
+        for mode, model in models.items():
+            yield f"{name} layers, {mode}: cache, tree, batch", partial(_passes, model, slow)
+
+    for mode, model in models.items():
+        for name, drafter in _drafters(model).items():
+            yield f"{name}, {mode}: same text", partial(_same_text, model, eager, drafter)
+    if has_graphs:
+        yield "acceptance on the device: exact", _exact_on_device
+        yield "acceptance on the device: same draws", partial(_same_draws, placement.device)
+        yield "one wait a round", partial(_waits, models[graphs])
+
+
+def _graphed(model: Llama, layers: int | None = None) -> Llama:
+    twin = replace(model, blocks=model.blocks[:layers])
+    use_graphs(twin, True)
+    return twin
+
+
+def _passes(model: Llama, slow: Llama) -> str:
+    """Cached steps, a rollback, a tree and a ragged batch, against whole uncached passes."""
+    pairs: list[tuple[Tensor, list[int]]] = []
+    cache = Cache(len(TEXT) + 8, rows=2)
+    model.forward_rows({0: Feed(TEXT[:9]), 1: Feed(TEXT[4:8])}, cache)
+    for _ in range(2):  # The second time, every graph is only replayed.
+        cache.rollback(9)
+        pairs.append((model.forward(TEXT[9:10], cache).logits[-1], TEXT[:10]))
+        tree = model.forward(TREE.tokens, cache, parents=TREE.parents).logits
+        pairs += [(tree[node], TEXT[:10] + TREE.tokens_to(node)) for node in range(len(TREE))]
+    cache.keep_path(cache.length() - 1)
+    batch = model.forward_rows({0: Feed([3]), 1: Feed(TEXT[8:11])}, cache)
+    pairs.append((batch[0].logits[-1], [*TEXT[:10], *TREE.tokens_to(len(TREE) - 1), 3]))
+    pairs.append((batch[1].logits[-1], TEXT[4:11]))
+
+    _require_graphs(model)
+    got = torch.stack([logits for logits, _ in pairs]).float().cpu()
+    wanted = torch.stack([slow.forward(text).logits[-1] for _, text in pairs])
+    error = float((got - wanted).abs().max() / wanted.abs().max())
+    allowed = max(1e-3, 8 * torch.finfo(model.dtype).eps)
+    if not error <= allowed:
+        raise Mismatch(f"logits are off by {error:.1e} of their size, and {allowed:.0e} is allowed")
+    return f"logits within {error:.0e} of float32"
+
+
+def _drafters(target: Llama) -> dict[str, Drafter]:
+    layers = len(target.blocks) - 1
+    draft = (
+        _graphed(target, layers) if target.graphs else replace(target, blocks=target.blocks[:-1])
+    )
+    identity, vocabulary = Identity.of(target), torch.arange(VOCAB_SIZE // 2)
+    with torch.random.fork_rng(devices=[]):
+        heads: dict[str, Any] = {
+            name: kind(identity, vocabulary, 3) for name, kind in KINDS.items()
+        }
+    return {
+        "draft model": ModelDrafter(draft),
+        "fixed tree": ModelDrafter(draft, width=[2, 2]),
+        "dynamic tree": ModelDrafter(draft, 3, width=2),
+        "early exit": EarlyExitDrafter(layers, k=2),
+        "cascade": CascadeDrafter(target, heads["mtp"]),
+        "MTP head": MTPDrafter(heads["mtp"]),
+        "block head": BlockDrafter(heads["block"]),
+        "Medusa head": MedusaDrafter(heads["medusa"]),
+    }
+
+
+def _same_text(target: Llama, eager: Llama, drafter: Drafter) -> str:
+    """Alone and in a batch, against eager plain decoding."""
+    prompts, near_ties = [TEXT, TEXT[:5], TEXT[3:14]], 0
+    results = generate_batch(target, prompts[1:], drafter, max_new_tokens=NEW_TOKENS)
+    results.insert(0, generate(target, TEXT, drafter, max_new_tokens=NEW_TOKENS))
+    for prompt, result in zip(prompts, results, strict=True):
+        plain = generate(eager, prompt, max_new_tokens=NEW_TOKENS)
+        if divergence := first_divergence(eager, prompt, plain.tokens, result.tokens):
+            if divergence.verdict == "fault":
+                raise Mismatch(f"differs at {divergence}")
+            near_ties += 1
+    mounted = getattr(drafter, "mounted", {}).get(target)
+    for network in (target, getattr(drafter, "draft", None), mounted):
+        _require_graphs(network)
+    kept, drafted = sum(each.accepted for each in results), sum(each.drafted for each in results)
+    if not drafted:
+        raise Mismatch("it made no guess, so nothing was checked")
+    return f"{kept} of {drafted} guesses kept" + f", {near_ties} near-ties" * bool(near_ties)
+
+
+def _require_graphs(network: object) -> None:
+    if (graphs := getattr(network, "graphs", None)) and graphs.failure:
+        raise Mismatch(f"it fell back to eager passes: {graphs.failure}")
+
+
+def _exact_on_device() -> str:
+    table = TableModel.random(3, seed=0)
+    table.stays_on_device = True
+    found = check_exact(lambda draft: ModelDrafter(draft, width=[2]), tokens=3, target=table)
+    if not found:
+        raise Mismatch(f"a text's probability is off by {found.error:.1e}")
+    return f"every outcome enumerated, largest error {found.error:.0e}"
+
+
+def _same_draws(device: torch.device, trials: int = 100) -> str:
+    """The enumeration ran on the CPU. Given the same draws, `device` must reach its verdicts."""
+    job, draws = make_job(TableModel.random(10, 0), [[0]], temperature=0.8), random.Random(0)
+    for trial in range(trials):
+        logits = torch.tensor([[draws.gauss(0, 1) for _ in range(10)] for _ in range(11)])
+        draft = Draft.tree(TREE.tokens, TREE.parents, list(logits[6:].softmax(-1)))
+        verdicts = []
+        for place in (CPU, device):
+            row = replace(job.row(0, 0), chance=SeededChance(trial))
+            verdicts.append(judge_on_device({row: draft}, {row: logits[:6].to(place)})[row][1])
+        if verdicts[0] != verdicts[1]:
+            raise Mismatch(f"{verdicts[1]} in place of {verdicts[0]}")
+    return f"{trials} sampled trees"
+
+
+def _waits(model: Llama) -> str:
+    write = partial(generate, model, TEXT, ModelDrafter(model), temperature=1.0, seed=0)
+    rounds = len(write().rounds)  # This also records the graphs, whose check does wait.
+    if (reads := count_reads(write)) != rounds:
+        raise Mismatch(f"{reads} reads in {rounds} rounds")
+    return f"{reads} reads in {rounds} rounds"

@@ -1,0 +1,165 @@
+import gc
+import weakref
+
+import pytest
+import torch
+
+import specbook as sb
+from specbook.api.batch import schedule
+from specbook.api.job import make_job
+from specbook.verify.exactness import wanted_texts, worst_text
+from specbook.verify.outcomes import distribution_of
+from support import HEAD_DRAFTERS, Proposing, greedy, random_head, saying, tiny_module
+
+PROMPTS = [[1], [2, 3, 4, 5, 6] * 4, [7, 8, 9], [3, 7, 3, 7, 9, 3], [9] * 58, [4, 4]]
+DRAFTERS = {
+    "plain": lambda target, draft: None,
+    "model": lambda target, draft: sb.ModelDrafter(draft, 3),
+    "adaptive": lambda target, draft: sb.ModelDrafter(draft),
+    "tree": lambda target, draft: sb.ModelDrafter(draft, 3, width=2),
+    "n-gram": lambda target, draft: sb.NGramDrafter(),
+    "recycling": lambda target, draft: sb.RecyclingDrafter(min_confidence=0.01),
+    "Jacobi": lambda target, draft: sb.JacobiDrafter(),
+    "early exit": lambda target, draft: sb.EarlyExitDrafter(1, k=2),
+    "fallback": lambda target, draft: sb.FallbackDrafter(
+        sb.NGramDrafter(min_match=2), sb.ModelDrafter(draft, 2)
+    ),
+} | {
+    kind: lambda target, draft, kind=kind: HEAD_DRAFTERS[kind](
+        random_head(kind, target), width=[6, 2]
+    )
+    for kind in HEAD_DRAFTERS
+}
+
+
+@pytest.fixture(scope="module")
+def pair(tiny_llama):
+    noisy = tiny_module()
+    with torch.no_grad():
+        noisy.lm_head.weight += 0.1 * torch.randn_like(noisy.lm_head.weight)
+    return sb.load(tiny_llama[0], device="cpu"), sb.load(noisy, device="cpu")
+
+
+@pytest.mark.parametrize("name", DRAFTERS)
+@pytest.mark.parametrize("max_rows", [2, 6])
+def test_each_row_has_the_rounds_of_its_solo_run(name, max_rows, pair, tiny_llama):
+    """The guesses too, since a wrong cache in a drafter would leave the text right."""
+    target, drafter = pair[0], DRAFTERS[name](*pair)
+    options = {"max_new_tokens": 16, "eos_token_id": greedy(tiny_llama[1], PROMPTS[2], 4)[-1]}
+    results = sb.generate_batch(target, PROMPTS, drafter, max_rows=max_rows, **options)
+    assert len({len(result.tokens) for result in results}) >= 3
+    for prompt, result in zip(PROMPTS, results, strict=True):
+        assert result.tokens == greedy(tiny_llama[1], prompt, len(result.tokens))
+        assert result == sb.generate(target, prompt, drafter, **options)
+
+
+def test_the_adapter_serves_a_batch(tiny_llama, pair):
+    target = sb.load(tiny_llama[1], device="cpu")
+    results = sb.generate_batch(target, PROMPTS, sb.ModelDrafter(pair[0], 3), max_new_tokens=6)
+    assert [each.tokens for each in results] == [greedy(tiny_llama[1], p, 6) for p in PROMPTS]
+
+
+@pytest.mark.parametrize("name", ["model", "mtp"])
+def test_rows_share_the_drafters_passes(name, pair, monkeypatch):
+    passes, extending = [], sb.Cache.extending
+    drafter = DRAFTERS[name](*pair)
+    drafter.check(pair[0])
+    monkeypatch.setattr(sb.Cache, "extending", lambda *a: passes.append(len(a[1])) or extending(*a))
+    sb.generate_batch(pair[0], [[1, 2]] * 4, drafter, max_new_tokens=9)
+    assert passes[:4] == [1] * 4
+    assert set(passes[4:]) == {4}
+
+
+def test_sampled_rows_are_exact_and_independent():
+    target, draft = sb.TableModel.random(2, 0), sb.TableModel.random(2, 1)
+    prompts, drafter = [[0], [1, 1], [0]], sb.ModelDrafter(draft, 1)
+    options = {"max_rows": 2, "max_new_tokens": 3, "temperature": 1.0, "eos_token_id": 1}
+
+    def texts(chance):
+        results = sb.generate_batch(target, prompts, drafter, seed=chance, **options)
+        return tuple(tuple(result.tokens) for result in results)
+
+    a, b, c = (wanted_texts(target, prompt, 3, sb.Sampling(1.0), 1) for prompt in prompts)
+    wanted = {(x, y, z): a[x] * b[y] * c[z] for x in a for y in b for z in c}
+    assert worst_text(distribution_of(texts), wanted).error < 1e-9
+
+
+def test_prompt_i_is_sampled_with_seed_plus_i():
+    target, drafter = sb.TableModel.random(5, 0), sb.ModelDrafter(sb.TableModel.random(5, 1), 2)
+    options = {"max_new_tokens": 12, "temperature": 1.0}
+    results = sb.generate_batch(target, [[0]] * 3, drafter, seed=7, max_rows=2, **options)
+    assert results == [sb.generate(target, [0], drafter, seed=7 + i, **options) for i in range(3)]
+
+
+def test_a_waiting_request_takes_a_finished_rows_place_at_once():
+    counting_down = sb.TableModel(
+        lambda text: torch.eye(9)[max(text[-1] - 1, 0)], eos_token_ids=[0]
+    )
+    passes = schedule(make_job(counting_down, [[5], [2], [1], [2]], max_rows=2))
+    assert [[(turn.request, turn.row) for turn in turns] for turns in passes] == [
+        *([(0, 0)], [(1, 1)], [(0, 0), (1, 1)]),
+        *([(2, 1)], [(3, 1)], [(0, 0), (3, 1)]),
+        *([(0, 0)], [(0, 0)]),
+    ]
+
+
+def test_memory_follows_the_rows_in_flight(pair):
+    alive, seen = weakref.WeakSet(), []
+
+    def watch(row):
+        alive.add(row)
+        seen.append((len(alive), len(row.call.cache.keys[0])))
+        return sb.Draft()
+
+    drafter = sb.FallbackDrafter(Proposing(watch), sb.ModelDrafter(pair[1], 1))
+    gc.disable()
+    try:
+        sb.generate_batch(pair[0], [[1, 2]] * 30, drafter, max_rows=3, max_new_tokens=3)
+    finally:
+        gc.enable()
+    assert max(seen) <= (4, 3)  # The scheduler may still name the row that ended last.
+
+
+def test_texts_stop_strings_and_empty_work():
+    target, _ = saying("ab🦙cd")
+    results = sb.generate_batch(target, [[0], [1]], stop="c", max_new_tokens=9)
+    assert [(each.text, each.finish_reason) for each in results] == [("ab🦙", "stop")] * 2
+    assert sb.generate_batch(target, []) == []
+    assert [each.tokens for each in sb.generate_batch(target, [[0]], max_new_tokens=0)] == [[]]
+
+
+@pytest.mark.parametrize("kind", [sb.ModelDrafter, sb.FallbackDrafter, sb.DepthByLoad])
+def test_a_subclass_that_overrides_propose_is_heard_in_a_batch(kind):
+    class Shallow(kind):
+        def propose(self, row, budget):
+            return super().propose(row, min(budget, 1))
+
+    target = sb.TableModel.random(3, 0)
+    drafter = Shallow(target, 4) if kind is sb.ModelDrafter else Shallow(sb.ModelDrafter(target, 4))
+    results = sb.generate_batch(target, [[0], [1]], drafter, max_new_tokens=9)
+    deepest = max(record.drafted for each in results for record in each.rounds)
+    assert deepest == 1 or (deepest == 0 and kind is sb.DepthByLoad)  # It may choose not to draft.
+
+
+def test_a_model_that_takes_no_mask_is_refused_as_target_but_can_draft(pair):
+    windowed = sb.load(tiny_module("mistral", sliding_window=4), device="cpu")
+    with pytest.raises(ValueError, match=r"mistral.*only one chain"):
+        sb.generate_batch(windowed, PROMPTS[:2])
+    drafter, options = sb.ModelDrafter(windowed, 2), {"max_new_tokens": 8}
+    solo = [sb.generate(pair[0], prompt, drafter, **options) for prompt in PROMPTS[:3]]
+    assert sb.generate_batch(pair[0], PROMPTS[:3], drafter, **options) == solo
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"prompts": "Hello"}, "list of prompts"),
+        ({"prompts": [1, 2]}, r"prompts\[0\]"),
+        ({"prompts": [[1], []]}, r"prompts\[1\]: prompt is empty"),
+        ({"prompts": [[1]], "max_rows": 0}, "max_rows"),
+        ({"prompts": [[1]], "top_p": 2}, "top_p"),
+    ],
+)
+def test_a_bad_argument_is_named(arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        sb.generate_batch(sb.TableModel.random(3, 0), **arguments)

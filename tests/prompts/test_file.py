@@ -1,0 +1,156 @@
+"""A user's prompts, in the many ways that a file gets saved."""
+
+import json
+
+import pytest
+
+import specbook as sb
+from specbook.prompts.file import MAX_BYTES, prompts_for, read_prompt_file
+from support import byte_tokenizer, tiny_module
+
+TEMPLATE = """{% for m in messages %}
+{%- if m.role == "system" %}{{ raise_exception("no system role") }}{% endif -%}
+<u>{{ m.content }}</u>{% endfor %}<a>"""
+
+TEXTS = ["Café?", "Two words"]
+ROWS = [{"id": number, "prompt": text} for number, text in enumerate(TEXTS)]
+JSON_FORMS = {
+    "a list of texts": json.dumps(TEXTS),
+    "a list of objects": json.dumps(ROWS, indent=2),
+    "lines of texts": '"Café?"\n"Two words"',
+    "lines of objects": "\n".join(map(json.dumps, ROWS)),
+    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
+    "mixed lines": '"Café?"\n\n{"prompt": "Two words"}',
+    "upper-case keys": '{"PROMPT": "Café?"}\n{"Messages":[{"Role":"USER","Content":"Two words"}]}',
+    "turns": '{"turns": ["Café?", "Why?"]}\n{"prompt": null, "turns": ["Two words"]}',
+    "turns with roles": json.dumps([{"turns": sb.chat(text) + sb.chat("Why?")} for text in TEXTS]),
+    "a final answer": json.dumps(["Café?", [*sb.chat("Two words"), {"role": "assistant"}]]),
+    "a column of roles": json.dumps([row | {"role": "cook"} for row in ROWS]),
+    "joined files": '"Café?"\n\ufeff"Two words"',
+}
+
+
+@pytest.fixture(scope="module")
+def chatting():
+    tokenizer = byte_tokenizer()
+    tokenizer.chat_template = TEMPLATE
+    module = tiny_module(vocab_size=256, max_position_embeddings=256)
+    return sb.load(module, device="cpu", tokenizer=tokenizer)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def save_and_read(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_prompt_file(tmp_path / name)
+
+    return save_and_read
+
+
+@pytest.mark.parametrize("name", ["a.txt", "A.TXT", "a"])
+@pytest.mark.parametrize(
+    "content", ["Café?\nTwo words\n", "\ufeffCafé?  \r\n\r\nTwo words", "Café?\rTwo words\r"]
+)
+def test_text_reads_the_same_however_it_was_saved(name, content, read, chatting):
+    assert prompts_for(chatting, read(name, content)) == [sb.chat(text) for text in TEXTS]
+
+
+@pytest.mark.parametrize("form", JSON_FORMS)
+def test_json_reads_the_same_however_it_was_saved_or_named(form, read, chatting):
+    clean = JSON_FORMS[form]
+    for content in (clean, "\ufeff" + f"\n{clean}\n\n".replace("\n", "\r\n")):
+        for name in ("a.json", "A.JSONL", "a.ndjson", "a.txt", "a", "a.json.txt"):
+            assert prompts_for(chatting, read(name, content)) == [sb.chat(text) for text in TEXTS]
+
+
+@pytest.mark.parametrize("prompt", ["Two\nlines", sb.chat("a") + sb.chat("b"), [1, 2, 3]])
+def test_a_file_may_hold_one_prompt(prompt, read):
+    for value in (prompt, [prompt], {"prompt": prompt}):
+        for name in ("a.jsonl", "a.txt"):
+            assert list(read(name, json.dumps(value)).values()) == [prompt]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[INST] Hello [/INST]",
+        "[1] is a footnote",
+        "[ ] is a box to tick",
+        "{name} is a placeholder",
+        '"Hello," she said',
+        'Mend this: {"prompt": 1',
+        "Prompt, please, a story",
+        "A\ttab and a\u2028separator",
+    ],
+)
+def test_text_that_only_resembles_another_format_stays_text(line, read):
+    assert list(read("a.txt", f"{line}\nTwo words").values()) == [line, "Two words"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", "Café".encode("utf-16"), "UTF-8"),
+        ("a.txt", "Cafe".encode("utf-16-le"), "UTF-8"),
+        ("a.txt", "Tea\nCafé".encode("cp1252"), "line 2 is not UTF-8"),
+        ("a.txt", " \n\n", "no prompts"),
+        ("a.json", "[]", "no prompts"),
+        ("a.txt", "short\n" + "long " * 99, "line 2.*no room"),
+        ("a.jsonl", '"one"\ntwo', "line 2 is not JSON"),
+        ("a.txt", '{"prompt": "one"}\n\n{"prompt": "tw', "line 3 is not JSON"),
+        ("a.txt", '{"prompt": "one"\n{"prompt": "two"}', "starts on line 1"),
+        ("a.txt", '{"prompt": "one"},\n{"prompt": "two"}', "line 1 is not JSON: ','"),
+        ("a.txt", "{'prompt': 'one'}", "line 1 is not JSON"),
+        ("a.txt", 'My prompts\n{"prompt": "one"}', "line 1 is not JSON"),
+        ("a", '[\n"one"\n"two"\n]', "line 3 is not JSON"),
+        ("a.jsonl", '{"question": "one"}', 'line 1.*"prompt".*"question"'),
+        ("a.jsonl", '{"prompt": "one", "Prompt": "two"}', "line 1.*two different values"),
+        ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*near '```json'"),
+        ("a.jsonl", '{"prompt": null}', "line 1.*is null"),
+        ("a.jsonl", '[{"role": "human", "content": "one"}]', "line 1.*role must be.*'human'"),
+        ("a.jsonl", '{"turns": []}', "line 1.*must be text"),
+        ("a.jsonl", '{"prompt": ["one", "two"]}', "line 1.*must be text"),
+        ("a.json", '["one", " "]', "prompt 2.*empty"),
+        ("a.json", '["one", 2]', "prompt 2.*must be text"),
+        ("a.jsonl", '"cut \\ud83d"', "line 1.*half of a character"),
+        ("a.jsonl", '[{"role": "user", "content": null}]', "line 1.*needs text"),
+        ("a.jsonl", '[{"role": "assistant", "content": "one"}]', "line 1.*only an answer"),
+        ("a.jsonl", '[{"role": "system", "content": "one"}]', "line 1.*no system role"),
+    ],
+)
+def test_a_bad_file_is_refused_with_the_place(name, content, cause, read, chatting):
+    with pytest.raises(ValueError, match=cause):
+        prompts_for(chatting, read(name, content))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "named"),
+    [
+        ("a.CSV", "one\ntwo", "CSV"),
+        ("a.csv.txt", "one\ntwo", "CSV"),
+        ("a.tsv", "one\ntwo", "TSV"),
+        ("a.yml", "- one\n- two", "YAML"),
+        ("a.xlsx", b"PK\x03\x04", "Excel"),
+        ("a.docx", b"PK\x03\x04", "Word"),
+        ("a.parquet", b"PAR1", "Parquet"),
+        ("a.jsonl.gz", b"\x1f\x8b", "gzip"),
+        ("a.toml", "prompts = []", r"\.toml file"),
+        ("a.txt", b"PK\x03\x04", "zip"),
+        ("a.txt", "%PDF-1.7\n", "PDF"),
+        ("a.txt", "{\\rtf1 one}", "RTF"),
+        ("a.txt", "id,Prompt\n1,one", "CSV"),
+        ("a.txt", '"id";"prompt"\n1;one', "CSV"),
+        ("a.txt", "Row number,prompt\n1,one", "CSV"),
+        ("a.txt", "1\tone\n2\ttwo", "TSV"),
+        ("a", "prompts:\n  - one", "YAML"),
+    ],
+)
+def test_another_format_is_refused_by_name(name, content, named, read):
+    with pytest.raises(ValueError, match=f" is an? {named}"):
+        read(name, content)
+
+
+def test_the_size_limit_is_the_last_size_read(read):
+    assert list(read("a.txt", b"one".ljust(MAX_BYTES)).values()) == ["one"]
+    with pytest.raises(ValueError, match="over the limit of 20 MB"):
+        read("a.txt", b"one".ljust(MAX_BYTES + 1))

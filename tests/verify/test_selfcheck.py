@@ -1,0 +1,75 @@
+import pytest
+import torch
+
+from specbook.bench import pass_report
+from specbook.bench.pass_report import PassReport, PassRun
+from specbook.cli import main
+from specbook.core.cache import Cache
+from specbook.models import random_llama
+from specbook.models.placement import place
+from specbook.verify import selfcheck
+
+
+@pytest.fixture
+def narrow(monkeypatch):
+    for name in random_llama.ARCHITECTURES:
+        sizes = dict(zip(random_llama.SIZES, (64, 96, 2, 2), strict=True))
+        monkeypatch.setitem(random_llama.ARCHITECTURES, name, sizes)
+    monkeypatch.setattr(selfcheck, "NEW_TOKENS", 8)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("flags", [[], ["--dtype", "float16"]])
+def test_every_check_passes_on_cuda(flags, capsys):
+    assert main(["selfcheck", *flags]) == 0, capsys.readouterr().out
+
+
+def test_every_check_passes_here_with_no_download(narrow, capsys):
+    assert main(["selfcheck", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    assert f"torch {torch.__version__}" in printed
+    assert "23 of 23 checks passed" in printed
+
+
+def test_planted_faults_are_found_and_the_other_checks_still_run(narrow, monkeypatch):
+    def forgets_to_move(cache, slot, row=0):
+        trunk, branch = cache.lineages[row].path_to(slot)
+        cache.lineages[row] = type(cache.lineages[row])(trunk + len(branch))
+
+    monkeypatch.setattr(Cache, "keep_path", forgets_to_move)
+    monkeypatch.setattr(device_acceptance, "residual", lambda p, q: p)
+    passed = {each.check: each.passed for each in selfcheck.run_checks(place(0, "cpu"))}
+    assert not passed["SmolLM2 135M layers, eager: cache, tree, batch"]
+    assert not passed["acceptance on the device: exact"]
+    assert passed["draft model, eager: same text"]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bench_with_random_weights_saves_what_it_shows(device, narrow, tmp_path, capsys):
+    file, flags = tmp_path / "passes.json", ["--device", device, "--dtype", "float16"]
+    assert main(["bench", "--random-weights", "--repeats", "2", *flags, "--json", str(file)]) == 0
+    shown = capsys.readouterr().out
+    modes = ["eager", "graphed"] if device == "cuda" else ["eager"]
+    assert PassReport.read(file).setups == [("float16", mode) for mode in modes]
+    main(["bench", "--show", str(file)])
+    assert capsys.readouterr().out == shown
+
+
+def test_a_prediction_is_over_graphed_plain_decoding():
+    target, draft = pass_report.TARGET, pass_report.DRAFT
+    costs = {
+        (target, "eager"): 20,
+        (draft, "eager"): 25,
+        (target, "graphed"): 10,
+        (draft, "graphed"): 2,
+    }
+    runs = [
+        PassRun(model, "float16", mode, size, [cost + size - 1] * 3)
+        for (model, mode), cost in costs.items()
+        for size in (1, 3)
+    ]
+    hardware = {"cpu": "", "instructions": "", "threads": 1, "gpu": "made up", "system": ""}
+    report = PassReport("", {"kernel": "", "context": 1, "repeats": 3}, hardware, {}, runs)
+    assert report.predicted_speedups(0.5, "float16", "graphed") == {0: 1, 2: 1.75 * 10 / 16}
+    assert report.predicted_speedups(0.5, "float16", "eager") == {0: 0.5, 2: 1.75 * 10 / 72}
+    assert "c = 0.20, and the small model's step is 12.50×" in report.as_text()
