@@ -33,6 +33,7 @@ lint: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 site: $(READY)
 	$(BIN)/jupyter-book build --all -W --keep-going .

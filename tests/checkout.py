@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 from chapters import ROOT
+from tools.stamp import VERSION
 
 # Without these, nothing but an installed copy can supply the package.
 OUTSIDE = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("GIT_")}
@@ -26,5 +27,6 @@ def commit_package(folder):
     run(*git, "init")
     run(*git, "-c", "core.compression=0", "add", ".")
     run(*git, "commit", "--no-gpg-sign", "--message=The package")
+    run(*git, "tag", "--no-sign", f"v{VERSION}")
     run(*git, "clean", "-dfX")  # A stale egg-info would hide a file that the build leaves out.
     return folder

@@ -74,6 +74,9 @@ def produced_texts(table, prompt, drafter, count, **settings):
 
 
 def largest_error(table, drafter, count=4, **settings):
+    options = {"max_new_tokens": count, "temperature": 1.0} | settings
+    runs = (sb.generate(table, [0], drafter, seed=seed, **options) for seed in range(200))
+    assert any(run.drafted for run in runs), "with no guess, any drafter would be exact"
     wanted = exactness.wanted_texts(table, [0], count, sampled(**settings), None)
     produced = produced_texts(table, [0], drafter, count, **settings)
     return exactness.worst_text(produced, wanted).error

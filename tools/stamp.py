@@ -3,6 +3,7 @@
 import argparse
 import copy
 import json
+import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from tools.repository import Repository, read_repository, write_url
 
 # Tags mark our cells. Their ids would not survive an edit through a text format.
 BUTTON, INSTALL = "open-in-colab", "install-specbook"
+# Not by importing the package: the site is stamped where there is no PyTorch.
+VERSION = runpy.run_path(str(Path(__file__).parents[1] / "src/specbook/version.py"))["__version__"]
 
 
 def has_tag(cell: NotebookNode, tag: str) -> bool:
@@ -22,6 +25,7 @@ def has_tag(cell: NotebookNode, tag: str) -> bool:
 
 def install_source(url: str) -> str:
     template = Path(__file__).with_name("install_cell.py").read_text(encoding="utf-8")
+    template = template.replace('VERSION = ""', f'VERSION = "{VERSION}"')
     return template.strip().replace('REPOSITORY = ""', f"REPOSITORY = {json.dumps(url)}")
 
 

@@ -27,7 +27,7 @@ jobs:
       # Jupyter Book 2 cannot build the site, and a linter's new rule is no news of breakage.
       - name: Unpin the packages
         if: github.event_name == 'schedule'
-        run: sed -i -E '/^(jupyter-book|ruff|mypy)==/!s/==.*//' requirements.txt
+        run: sed -i -E '/^(jupyter-book|ruff|mypy|import-linter)==/!s/==.*//' requirements.txt
       - name: Require Chromium, without which the browser tests are skipped
         run: chromium --version
       - run: make test

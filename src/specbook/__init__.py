@@ -3,18 +3,20 @@
 The names exported here are the stable interface. The modules behind them are there to be read.
 """
 
+from specbook import released as released
 from specbook import theory
 from specbook.advisor.advise import advise
 from specbook.api.generate import generate, generate_batch, stream
 from specbook.api.prompt import chat, encode
 from specbook.api.result import Result
-from specbook.core.acceptance import Verdict, accept_greedy, accept_sampled
-from specbook.core.block_verification import accept_block
-from specbook.core.cache import Cache
+from specbook.core.acceptance import Verdict, accept_block, accept_greedy, accept_sampled
+from specbook.core.cache import Cache, Layout
 from specbook.core.chance import Chance
-from specbook.core.draft import Draft
+from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Model
+from specbook.core.growth import GrowingDrafter
+from specbook.core.model import Feed, Model, Output
+from specbook.core.plan import Level
 from specbook.core.round import Round
 from specbook.core.row import Row
 from specbook.core.sampling import Sampling
@@ -37,6 +39,7 @@ from specbook.verify.exactness import check_exact
 from specbook.version import __version__ as __version__
 
 __all__ = [
+    "ROOT",
     "BlockDrafter",
     "Cache",
     "Chance",
@@ -45,12 +48,17 @@ __all__ = [
     "Drafter",
     "EarlyExitDrafter",
     "FallbackDrafter",
+    "Feed",
+    "GrowingDrafter",
     "JacobiDrafter",
+    "Layout",
+    "Level",
     "MTPDrafter",
     "MedusaDrafter",
     "Model",
     "ModelDrafter",
     "NGramDrafter",
+    "Output",
     "RecyclingDrafter",
     "Result",
     "Round",

@@ -20,6 +20,7 @@ from specbook.advisor.trials import pass_curves, plain_answers
 from specbook.cli import main, pair
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.heads.file import save_head
+from specbook.timing import interleave
 from specbook.timing.intervals import Estimate
 from specbook.verify.divergence import Divergence
 from support import HEAD_DRAFTERS, byte_tokenizer, random_head, saved, tiny_module
@@ -70,11 +71,23 @@ def test_predictions_worked_by_hand():
     assert last_gainful_load([candidate], answers, {1: 1.0, 2: 2.0}) is None
 
 
-def test_it_predicts_every_method_and_confirms_the_best(advice):
+def test_it_predicts_every_method_and_confirms_the_best(models, monkeypatch):
+    raced = []
+
+    def a_second_each(work, device):
+        raced.append(turns := work())
+        return turns, 1.0
+
+    monkeypatch.setattr(interleave, "timed", a_second_each)
+    monkeypatch.setattr(trials, "timed", lambda work, device: (None, 1.0))
+    advice = sb.advise(models[0], PROMPTS[:2], models[1], max_new_tokens=12)
     assert {each.method for each in advice.predictions} >= {"model", "ngram"}
     best = max(advice.predictions, key=lambda each: each.speedup.value)
     assert (advice.confirmation.method, advice.confirmation.k) == (best.method, best.k)
     assert advice.confirmation.divergences == []
+    # With every pass at a second, the race's speed-up is its tokens a round.
+    assert advice.confirmation.measured == pytest.approx(best.tokens_per_round)
+    assert any(turn.record.drafted for turns in raced if turns for turn in turns)
     assert all(low <= value <= high for value, low, high in (e.speedup for e in advice.predictions))
 
 
@@ -126,11 +139,11 @@ def test_a_full_sample_times_each_pass_many_times(tokens, seconds, turns, monkey
 
 
 def test_no_prompt_is_charged_for_allocating_the_cache(models, monkeypatch):
-    allocated, interleave = [], trials.interleave
+    allocated, real = [], trials.interleave
 
     def watched(jobs):
         allocated.append(len(jobs["plain"].call.cache.keys))
-        lanes = interleave(jobs)
+        lanes = real(jobs)
         allocated.append(len(jobs["plain"].call.cache.keys))
         return lanes
 

@@ -51,12 +51,14 @@ def test_each_row_has_the_rounds_of_its_solo_run(name, max_rows, pair, tiny_llam
     for prompt, result in zip(PROMPTS, results, strict=True):
         assert result.tokens == greedy(tiny_llama[1], prompt, len(result.tokens))
         assert result == sb.generate(target, prompt, drafter, **options)
+    assert (sum(result.drafted for result in results) > 0) == (drafter is not None)
 
 
 def test_the_adapter_serves_a_batch(tiny_llama, pair):
     target = sb.load(tiny_llama[1], device="cpu")
     results = sb.generate_batch(target, PROMPTS, sb.ModelDrafter(pair[0], 3), max_new_tokens=6)
     assert [each.tokens for each in results] == [greedy(tiny_llama[1], p, 6) for p in PROMPTS]
+    assert {each.acceptance_rate for each in results} == {1}
 
 
 @pytest.mark.parametrize("name", ["model", "mtp"])
@@ -75,13 +77,17 @@ def test_sampled_rows_are_exact_and_independent():
     prompts, drafter = [[0], [1, 1], [0]], sb.ModelDrafter(draft, 1)
     options = {"max_rows": 2, "max_new_tokens": 3, "temperature": 1.0, "eos_token_id": 1}
 
+    drafted = set()
+
     def texts(chance):
         results = sb.generate_batch(target, prompts, drafter, seed=chance, **options)
+        drafted.add(tuple(bool(result.drafted) for result in results))
         return tuple(tuple(result.tokens) for result in results)
 
     a, b, c = (wanted_texts(target, prompt, 3, sb.Sampling(1.0), 1) for prompt in prompts)
     wanted = {(x, y, z): a[x] * b[y] * c[z] for x in a for y in b for z in c}
     assert worst_text(distribution_of(texts), wanted).error < 1e-9
+    assert (True, True, True) in drafted
 
 
 def test_prompt_i_is_sampled_with_seed_plus_i():
@@ -89,6 +95,7 @@ def test_prompt_i_is_sampled_with_seed_plus_i():
     options = {"max_new_tokens": 12, "temperature": 1.0}
     results = sb.generate_batch(target, [[0]] * 3, drafter, seed=7, max_rows=2, **options)
     assert results == [sb.generate(target, [0], drafter, seed=7 + i, **options) for i in range(3)]
+    assert all(each.accepted for each in results)
 
 
 def test_a_waiting_request_takes_a_finished_rows_place_at_once():
@@ -128,17 +135,43 @@ def test_texts_stop_strings_and_empty_work():
     assert [each.tokens for each in sb.generate_batch(target, [[0]], max_new_tokens=0)] == [[]]
 
 
+class Shallow:
+    def propose(self, row, budget):
+        self.heard += 1
+        return super().propose(row, min(budget, 1))
+
+
 @pytest.mark.parametrize("kind", [sb.ModelDrafter, sb.FallbackDrafter, sb.DepthByLoad])
-def test_a_subclass_that_overrides_propose_is_heard_in_a_batch(kind):
-    class Shallow(kind):
-        def propose(self, row, budget):
-            return super().propose(row, min(budget, 1))
+@pytest.mark.parametrize("by_mixin", [False, True])
+def test_an_override_of_propose_is_heard_in_a_batch_and_told_its_cost(kind, by_mixin):
+    target = sb.TableModel.random(3, 0)
+    subclass = type("Mine", (Shallow, kind), {} if by_mixin else {"propose": Shallow.propose})
+    drafter = (
+        subclass(target, 4) if kind is sb.ModelDrafter else subclass(sb.ModelDrafter(target, 4))
+    )
+    drafter.heard = 0
+    with pytest.warns(UserWarning, match="Mine overrides propose.*override propose_rows"):
+        results = sb.generate_batch(target, [[0], [1]], drafter, max_new_tokens=9)
+    assert drafter.heard == sum(len(each.rounds) - 1 for each in results)
+    assert max(record.drafted for each in results for record in each.rounds) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_nothing_is_said_where_no_batching_is_lost():
+    class Alone(Shallow, sb.ModelDrafter):
+        heard = 0
+
+    class Together(sb.ModelDrafter):
+        def propose_rows(self, rows, budgets):
+            return super().propose_rows(rows, [min(budget, 1) for budget in budgets])
+
+    class Lookup(Shallow, sb.NGramDrafter):
+        heard = 0
 
     target = sb.TableModel.random(3, 0)
-    drafter = Shallow(target, 4) if kind is sb.ModelDrafter else Shallow(sb.ModelDrafter(target, 4))
-    results = sb.generate_batch(target, [[0], [1]], drafter, max_new_tokens=9)
-    deepest = max(record.drafted for each in results for record in each.rounds)
-    assert deepest == 1 or (deepest == 0 and kind is sb.DepthByLoad)  # It may choose not to draft.
+    for drafter, rows in ((Alone(target, 4), 1), (Together(target, 4), 2), (Lookup(), 2)):
+        (result, *_) = sb.generate_batch(target, [[0]] * rows, drafter, max_new_tokens=9)
+        assert max(record.drafted for record in result.rounds) == 1
 
 
 def test_a_model_that_takes_no_mask_is_refused_as_target_but_can_draft(pair):
@@ -148,6 +181,7 @@ def test_a_model_that_takes_no_mask_is_refused_as_target_but_can_draft(pair):
     drafter, options = sb.ModelDrafter(windowed, 2), {"max_new_tokens": 8}
     solo = [sb.generate(pair[0], prompt, drafter, **options) for prompt in PROMPTS[:3]]
     assert sb.generate_batch(pair[0], PROMPTS[:3], drafter, **options) == solo
+    assert all(each.drafted for each in solo)
 
 
 @pytest.mark.parametrize(

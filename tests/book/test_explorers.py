@@ -9,7 +9,7 @@ import torch
 from chapters import code_cells
 from specbook import theory
 from specbook.core.acceptance import residual
-from specbook.core.layout import Lineage, lay_out
+from specbook.core.cache import SlotTree, lay_out
 from specbook.teach.explorers.embed import markup
 from specbook.theory.load import Server
 
@@ -273,7 +273,7 @@ def test_the_tree_explorer_shows_the_mask_that_the_models_use(anywhere):
     for shown in rounds[:4]:
         parents, count = shown["parents"], len(shown["parents"])
         layout = lay_out(
-            slice(0, 1), [Lineage().extended(parents)], [count], count, torch.device("cpu")
+            slice(0, 1), [SlotTree().extended(parents)], [count], count, torch.device("cpu")
         )
         cells = explorer.box.locator("[data-seen]")
         seen = cells.evaluate_all("cells => cells.map(cell => cell.dataset.seen === '1')")

@@ -1,9 +1,14 @@
 """Choosing drafters on the command line."""
 
+import json
+import re
+
 import pytest
 
+import specbook as sb
 from specbook.cli import main
 from specbook.cli.drafters import EVERY_METHOD
+from specbook.core import loop
 from specbook.heads.file import KINDS
 
 
@@ -14,17 +19,43 @@ def models(tiny_pair):
 
 
 # The shipped heads fit only the real model: test_train_head.py trains small ones.
-UNTRAINED = [name for name in EVERY_METHOD if name not in KINDS]
+UNTRAINED = [name for name in EVERY_METHOD if name not in (*KINDS, "auto")]
+CLASSES = {
+    "auto": "CascadeDrafter",
+    "model": "ModelDrafter",
+    "tree": "ModelDrafter",
+    "ngram": "NGramDrafter",
+    "recycling": "RecyclingDrafter",
+    "early-exit": "EarlyExitDrafter",
+    "jacobi": "JacobiDrafter",
+    "+": "FallbackDrafter",
+}
 
 
 @pytest.mark.parametrize(
-    "choice", [*UNTRAINED, "tree:nodes=6,width=2", "early-exit:layers=1,train_tokens=64"]
+    "choice",
+    [
+        *UNTRAINED,
+        "auto:repeatable=true",
+        "tree:nodes=6,width=2",
+        "early-exit:layers=1,train_tokens=64",
+    ],
 )
-def test_every_method_writes_the_same_text(choice, models, capsys):
+def test_every_method_writes_the_same_text(choice, models, capsys, monkeypatch):
+    models[-1] = "60"  # Long enough for the drafters that learn from the text to guess.
     main(["generate", "Hello", "--drafter", "none", *models])
-    plain = capsys.readouterr().out
+    plain, used, run_round = capsys.readouterr().out, set(), loop.run_round
+
+    def watched(rows, drafter):
+        used.add(repr(drafter.observe.__self__).partition("(")[0])
+        return run_round(rows, drafter)
+
+    monkeypatch.setattr(loop, "run_round", watched)
     assert main(["generate", "Hello", "--drafter", choice, *models]) == 0
-    assert capsys.readouterr().out == plain
+    printed = capsys.readouterr()
+    assert printed.out == plain
+    assert int(re.search(r"(\d+) guesses drafted", printed.err)[1]) > 0
+    assert used == {CLASSES["+" if "+" in choice else choice.partition(":")[0]]}
 
 
 @pytest.mark.parametrize(
@@ -40,9 +71,17 @@ def test_a_bad_choice_is_named_before_any_model_loads(choice, named, capsys):
     assert named in capsys.readouterr().err
 
 
-def test_bench_compares_several_drafters(models, capsys):
-    choices = ["--drafter", "ngram", "--drafter", "jacobi:k=2"]
-    assert main(["bench", *choices, "--task", "editing", *models]) == 0
-    printed = capsys.readouterr().out
-    assert "ngram" in printed
-    assert "jacobi:k=2" in printed
+def test_bench_compares_several_drafters(models, tmp_path, capsys):
+    drafters = {"ngram": sb.NGramDrafter(), "jacobi:k=2": sb.JacobiDrafter(2)}
+    choices, file = (
+        [word for name in drafters for word in ("--drafter", name)],
+        tmp_path / "runs.json",
+    )
+    assert main(["bench", *choices, "--task", "editing", *models, "--json", str(file)]) == 0
+    printed, target = capsys.readouterr().out, sb.load(models[1], device="cpu")
+    for name, drafter in drafters.items():
+        assert name in printed
+        runs = [run for run in json.loads(file.read_bytes())["runs"] if run["method"] == name]
+        wanted = [sb.generate(target, run["prompt"], drafter, max_new_tokens=12) for run in runs]
+        assert [run["counts"]["drafted"] for run in runs] == [each.drafted for each in wanted]
+        assert sum(each.drafted for each in wanted) > 0

@@ -9,11 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specbook as sb
-from specbook.core.acceptance import accept_greedy
-from specbook.core.chance import SeededChance
-from specbook.core.loop import read_prompt, run_round
-from specbook.core.row import Call
-from specbook.core.stopping import Stopper
+from specbook.api.job import make_job
+from specbook.core.loop import prefill, run_round
 from support import Proposing, byte_tokenizer, greedy, next_logits, reciting, saying
 
 TARGET = sb.TableModel.random(4, seed=3)
@@ -33,9 +30,25 @@ def any_drafter(draw, truth, prompt_length, vocab_size):
             depths[index] = depths[parents[-1]] + 1
             right = truth[(written + depths[index]) % len(truth)]
             tokens.append(right if token is None else token)
-        return sb.Draft.tree(tokens, parents)
+        drafter.drafts.append(sb.Draft.tree(tokens, parents))
+        return drafter.drafts[-1]
 
-    return Proposing(propose)
+    drafter = Proposing(propose)
+    drafter.drafts = []
+    return drafter
+
+
+def assert_keeps_every_right_guess(result, drafter, text):
+    """The text alone would be right with no drafting at all."""
+    assert result.tokens == text
+    for draft, record in zip(drafter.drafts, result.rounds[1:], strict=True):
+        last = record.path[-1] if record.path else sb.ROOT
+        if not record.finish_reason:
+            assert record.drafted > 0 or not draft
+            guessed_next = [
+                t for t, p in zip(record.guesses, record.parents, strict=True) if p == last
+            ]
+            assert record.tokens[-1] not in guessed_next
 
 
 @settings(max_examples=300)
@@ -53,7 +66,9 @@ def test_any_draft_at_all_gives_plain_decodings_text(data, seed, prompt, count, 
     drafter = data.draw(any_drafter(truth, len(prompt), 4))
     options = {"max_new_tokens": count, "repetition_penalty": penalty, "eos_token_id": end}
     expected = truth[: truth.index(end) + 1] if end in truth else truth
-    assert sb.generate(target, prompt, drafter, **options).tokens == expected
+    assert_keeps_every_right_guess(
+        sb.generate(target, prompt, drafter, **options), drafter, expected
+    )
     assert sb.generate(target, prompt, **options).tokens == expected
 
 
@@ -69,7 +84,8 @@ def test_any_draft_at_all_on_a_real_architecture(network, data, prompt):
     target, oracle = network
     truth = greedy(oracle, prompt, 12)
     drafter = data.draw(any_drafter(truth, len(prompt), 32))
-    assert sb.generate(target, prompt, drafter, max_new_tokens=12).tokens == truth
+    result = sb.generate(target, prompt, drafter, max_new_tokens=12)
+    assert_keeps_every_right_guess(result, drafter, truth)
 
 
 def test_rows_of_one_pass_each_equal_their_solo_run(network):
@@ -82,13 +98,10 @@ def test_rows_of_one_pass_each_equal_their_solo_run(network):
         return sb.Draft.chain([(t + (i >= right[row.index])) % 32 for i, t in enumerate(ahead)])
 
     drafter = Proposing(propose)
-    call = Call(target, sb.Cache(32, rows=3), sb.Sampling(), accept_greedy)
-    rows = [
-        sb.Row(call, index, list(prompt), SeededChance(), Stopper(limit, (), (), None))
-        for index, (prompt, limit) in enumerate(zip(prompts, limits, strict=True))
-    ]
+    job = make_job(target, prompts, drafter, max_rows=3)._replace(limits=limits)
+    rows = [job.row(index, index) for index in range(3)]
     for row in rows:
-        read_prompt(row, drafter)
+        prefill(row, drafter)
     assert [record.accepted for record in run_round(rows, drafter)] == right
     while running := [row for row in rows if not row.stopper.finish_reason]:
         run_round(running, drafter)
@@ -114,8 +127,25 @@ def test_a_drafter_is_started_and_shown_every_node():
                 text = row.state[self] + seen.draft.tokens_to(node)
                 torch.testing.assert_close(seen.logits[node + 1], next_logits(TARGET, text))
 
-    sb.generate(TARGET, [0, 1, 2], Watching(), max_new_tokens=5)
-    assert events == [("start", 4, 3), ("propose", 3), ("observe", 1, 5), ("propose", 1)]
+        def observe_end(self, row, seen):
+            events.append(("end", len(seen.path), len(seen.hidden), row.tokens[3:]))
+
+    sb.generate(TARGET, [0, 1, 2], sb.FallbackDrafter(Watching()), max_new_tokens=5)
+    assert events == [
+        *(("start", 4, 3), ("propose", 3), ("observe", 1, 5), ("propose", 1)),
+        ("end", 1, 5, greedy(TARGET, [0, 1, 2], 5)),
+    ]
+
+
+@pytest.mark.parametrize("wrap", [sb.FallbackDrafter, sb.DepthByLoad, lambda drafter: drafter])
+def test_each_text_that_a_drafter_met_ends_once_however_it_ends(wrap):
+    ended, (target, _) = [], saying("abcdefg")
+    drafter = Proposing(lambda row: sb.Draft.chain(sb.encode(target, "bc")))
+    drafter.observe_end = lambda row, _: ended.append(target.tokenizer.decode(row.tokens[1:]))
+    (end,) = sb.encode(target, "b")
+    for options in ({"max_new_tokens": 5}, {"stop": "cd"}, {"eos_token_id": end}, {"stop": "a"}):
+        sb.generate_batch(target, [[0], [1]], wrap(drafter), **options)
+    assert ended == ["abcde", "abcde", "abcd", "abcd", "ab", "ab"]
 
 
 def test_each_count_and_rate_has_its_own_name():
@@ -157,6 +187,7 @@ def test_two_open_streams_share_a_drafter_and_leave_gradients_on():
     for records in zip(*streams, strict=True):
         assert torch.is_grad_enabled()
         for text, record in zip(texts, records, strict=True):
+            assert record.accepted == (2 if text else 0)
             text += record.tokens
     assert texts == [greedy(TARGET, [0], 10), greedy(TARGET, [1], 10)]
 
@@ -164,7 +195,7 @@ def test_two_open_streams_share_a_drafter_and_leave_gradients_on():
 @pytest.mark.parametrize("prompt", [[1, 2], (1, 2), np.array([1, 2]), torch.tensor([1, 2])])
 def test_ids_come_in_any_sequence_and_are_left_unchanged(prompt):
     assert sb.generate(TARGET, prompt, max_new_tokens=3).tokens == greedy(TARGET, [1, 2], 3)
-    assert len(prompt) == 2
+    assert list(map(int, prompt)) == [1, 2]
 
 
 @pytest.mark.parametrize(

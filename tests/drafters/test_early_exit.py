@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.models.llama import Llama
+from specbook.models import llama
 from specbook.training.answers import write_answers
 from specbook.training.exit_adapter import fit_exit_adapter, unit_scale
 from support import greedy, saved, tiny_module
@@ -33,23 +33,46 @@ def test_greedy_text_is_the_targets(deep, layers):
     assert (result.accepted == result.drafted) == (layers == 4)
 
 
-def test_no_layer_reads_a_token_twice(deep, monkeypatch):
-    target, read, run_layers = deep[0], Counter(), Llama.run_layers
+@pytest.mark.parametrize("rows", [1, 3])
+def test_no_layer_reads_a_token_twice(deep, rows, monkeypatch):
+    target, read, run_blocks = deep[0], Counter(), llama.run_blocks
 
-    def counting(model, x, layout, cache, layers):
-        read.update(dict.fromkeys(layers, x.shape[1]))
-        return run_layers(model, x, layout, cache, layers)
+    def counting(blocks, x, *rest):
+        read.update({block.layer: x.shape[0] * x.shape[1] for block in blocks})
+        return run_blocks(blocks, x, *rest)
 
-    monkeypatch.setattr(Llama, "run_layers", counting)
-    result = sb.generate(target, PROMPT, sb.EarlyExitDrafter(2, 3), max_new_tokens=20)
-    assert list(read.values()) == [len(PROMPT) + result.drafted + len(result.rounds) - 1] * 4
+    monkeypatch.setattr(llama, "run_blocks", counting)
+    results = sb.generate_batch(
+        target, [PROMPT] * rows, sb.EarlyExitDrafter(2, 3), max_new_tokens=20
+    )
+    once = len(PROMPT) + results[0].drafted + len(results[0].rounds) - 1
+    assert list(read.values()) == [rows * once] * 4
+    assert results[0].drafted > 20
 
 
 def test_it_takes_turns_with_another_drafter(deep):
     target, oracle = deep
-    drafter = sb.FallbackDrafter(sb.NGramDrafter(), sb.EarlyExitDrafter(3, 2))
+    drafter = sb.FallbackDrafter(sb.NGramDrafter(1), sb.EarlyExitDrafter(4, 2))
     result = sb.generate(target, PROMPT, drafter, max_new_tokens=60)
     assert result.tokens == greedy(oracle, PROMPT, 60)
+    # Lookup guesses one token. An exit after the last layer guesses two, and is always right.
+    assert sum(record.drafted == 1 for record in result.rounds) > 3
+    assert [record.accepted for record in result.rounds if record.drafted == 2][:4] == [2] * 4
+
+
+@pytest.mark.parametrize("choose", [lambda a, b: a, lambda a, b: b, lambda a, b: b.cut_to_depth(1)])
+def test_states_of_a_draft_that_was_not_used_are_not_resumed(choose, deep):
+    class Both(sb.FallbackDrafter):
+        def propose_rows(self, rows, budgets):
+            return [choose(*(each.propose(rows[0], min(budgets[0], 2)) for each in self.drafters))]
+
+    target, oracle = deep
+    scrambled = sb.EarlyExitDrafter(3, 2, adapter=lambda states: states.flip(-1))
+    result = sb.generate(
+        target, PROMPT, Both(sb.EarlyExitDrafter(4, 2), scrambled), max_new_tokens=30
+    )
+    assert result.tokens == greedy(oracle, PROMPT, 30)
+    assert result.drafted > 15
 
 
 def test_a_target_without_that_exit_is_refused(deep):

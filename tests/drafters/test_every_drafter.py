@@ -56,7 +56,9 @@ def test_greedy_text_is_the_targets(make, engine, penalty, tiny_llama, draft_fol
 @pytest.mark.parametrize("count", [0, 1, 2, 3, 7])
 def test_it_writes_as_many_tokens_as_asked(make, count):
     model = reciting([1, 2] * 10, 3)
-    assert sb.generate(model, [2], make(model), max_new_tokens=count).tokens == ([1, 2] * 4)[:count]
+    result = sb.generate(model, [2], make(model), max_new_tokens=count)
+    assert result.tokens == ([1, 2] * 4)[:count]
+    assert result.drafted > 0 or count < 7
 
 
 @every_drafter
@@ -64,6 +66,7 @@ def test_nothing_follows_the_end_token(make):
     model = reciting([1, 2, 1, 2, 1, 0, 1, 2], 3)
     result = sb.generate(model, [2], make(model), max_new_tokens=8, eos_token_id=0)
     assert result.tokens == [1, 2, 1, 2, 1, 0]
+    assert result.drafted > 0
 
 
 @every_drafter
@@ -72,6 +75,7 @@ def test_it_fills_the_context_to_the_last_token(make, tiny_llama, draft_folder):
     prompt = PROMPT * 9
     result = sb.generate(target, prompt, make(sb.load(draft_folder, device="cpu")))
     assert result.tokens == sb.generate(target, prompt).tokens
+    assert result.drafted > 0
 
 
 @every_drafter
@@ -81,6 +85,7 @@ def test_one_call_leaves_nothing_for_the_next(make):
     first = sb.generate(target, [0], drafter, **options)
     sb.generate(target, [1, 2, 3], drafter, max_new_tokens=20)
     assert sb.generate(target, [0], drafter, **options).rounds == first.rounds
+    assert first.drafted > 0
 
 
 @pytest.mark.parametrize("name", ["dynamic tree", "recycling"])

@@ -61,7 +61,9 @@ def test_it_stops_at_a_limit_an_end_token_and_a_full_context(kind, shape, target
     calls += [(PROMPT, {"eos_token_id": plain[5]}), (PROMPT * 9, {}), ([3], {"max_new_tokens": 5})]
     for prompt, options in calls:
         wanted = sb.generate(target, prompt, **options).tokens
-        assert sb.generate(target, prompt, drafter, **options).tokens == wanted
+        result = sb.generate(target, prompt, drafter, **options)
+        assert result.tokens == wanted
+        assert result.drafted > 0 or len(wanted) < 3
 
 
 def logits_in_training(head, target, text, path):
@@ -129,7 +131,7 @@ def test_the_block_head_takes_one_pass_for_a_whole_draft(target, monkeypatch):
     decode = type(head).decode
     monkeypatch.setattr(type(head), "decode", lambda *each: passes.append(1) or decode(*each))
     result = sb.generate(target, PROMPT, sb.BlockDrafter(head, k=3), max_new_tokens=20)
-    assert len(passes) == sum(bool(record.guesses) for record in result.rounds)
+    assert len(passes) == sum(bool(record.guesses) for record in result.rounds) > 0
 
 
 @every_head
@@ -139,6 +141,7 @@ def test_one_call_leaves_nothing_for_the_next(kind, target):
     first = sb.generate(target, PROMPT, drafter, **options)
     next(iter(sb.stream(target, [1, 2, 3], drafter)))
     assert sb.generate(target, PROMPT, drafter, **options).rounds == first.rounds
+    assert first.drafted > 0
 
 
 def test_the_default_draft_is_a_chain_where_trees_cannot_be_verified():

@@ -113,3 +113,16 @@ def test_a_token_added_to_one_tokenizer_is_no_mismatch():
 def test_bad_arguments(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         sb.ModelDrafter(**({"draft": DRAFT} | arguments))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_subclass_that_keeps_observe_to_itself_makes_the_same_guesses(width):
+    class Deaf(sb.ModelDrafter):
+        def observe(self, row, verification):
+            row.state[self] = "its own"
+
+    ours, theirs = (
+        sb.generate(TARGET, [0], kind(DRAFT, 3, width)) for kind in (Deaf, sb.ModelDrafter)
+    )
+    assert ours == theirs
+    assert ours.accepted > 10

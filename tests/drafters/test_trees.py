@@ -4,7 +4,7 @@ import pytest
 
 import specbook as sb
 from specbook.core import growth
-from specbook.drafters.node_budget import best_budget
+from specbook.drafters.costs import best_budget
 from support import largest_error
 
 

@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 import specbook as sb
 from specbook.api.job import make_job
 from specbook.core.chance import SeededChance
-from specbook.gpu.acceptance import judge_on_device
+from specbook.core.loop import HOST
+from specbook.gpu.acceptance import accept_on_device
+from specbook.gpu.backend import DEVICE
+from specbook.gpu.draws import draw_passes, draw_tokens
 from support import largest_error
 
 
@@ -27,7 +30,7 @@ def on_device(model):
     ],
 )
 def test_it_is_exact(make, tokens):
-    assert sb.check_exact(make, tokens=tokens, target=on_device(sb.TableModel.random(3, 0)))
+    assert sb.check_exact(make, tokens=tokens)
 
 
 def test_a_tree_of_two_levels_is_exact():
@@ -48,16 +51,17 @@ def test_greedy_verdicts_are_the_host_rules(data):
     tokens = st.lists(st.integers(0, 1), min_size=count + 1, max_size=count + 1)
     draft, probs = sb.Draft.tree(data.draw(tokens)[1:], parents), torch.eye(2)[data.draw(tokens)]
     row = make_job(sb.TableModel([0.5, 0.5]), [[0]]).row(0, 0)
-    judged = judge_on_device({row: draft}, {row: probs})
+    judged = accept_on_device({row: draft}, {0: sb.Output(probs, hidden=None)})
     assert judged == {row: (draft, sb.accept_greedy(draft, probs, row.chance))}
 
 
 def test_draws_on_the_device_are_the_hosts_draws():
     probs = torch.rand(200, 5, generator=torch.Generator().manual_seed(0)).round(decimals=1)
     one_by_one, at_once = SeededChance(3), SeededChance(3)
-    assert at_once.categorical_each(probs).tolist() == list(map(one_by_one.categorical, probs))
+    assert draw_tokens(at_once, probs).tolist() == list(map(one_by_one.categorical, probs))
     chances = probs[:, 0]
-    assert at_once.bernoulli_each(chances).tolist() == list(map(one_by_one.bernoulli, chances))
+    passes = draw_passes(at_once, sb.Draft.chain([0] * 200), chances)
+    assert passes.tolist() == list(map(one_by_one.bernoulli, chances))
 
 
 def test_the_default_draft_has_a_fixed_shape_unless_doubt_is_asked_for():
@@ -73,3 +77,30 @@ def test_a_rule_of_ones_own_is_still_used():
         target, [0], sb.ModelDrafter(target), max_new_tokens=4, rule=lambda *_: sb.Verdict([], 2)
     )
     assert keeps_nothing.tokens == [2] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "backend"),
+    [
+        ({}, DEVICE),
+        ({"rule": sb.accept_greedy}, DEVICE),
+        ({"rule": sb.accept_sampled, "temperature": 1}, DEVICE),
+        ({"rule": sb.accept_greedy, "temperature": 1}, HOST),
+        ({"rule": sb.accept_block, "temperature": 1}, HOST),
+        ({"repetition_penalty": 1.1}, HOST),
+    ],
+)
+def test_the_backend_is_chosen_by_what_the_device_can_do(options, backend):
+    assert make_job(sb.TableModel([1.0]), [[0]], **options).call.backend is HOST
+    assert make_job(on_device(sb.TableModel([1.0])), [[0]], **options).call.backend is backend
+
+
+def test_a_drafter_can_build_on_guesses_that_are_still_on_the_device():
+    class Longer(sb.ModelDrafter):
+        def propose_rows(self, rows, budgets):
+            drafts = super().propose_rows(rows, budgets)
+            return [sb.Draft.chain(draft.tokens + draft.tokens[:1]) for draft in drafts]
+
+    drafter = Longer(target := on_device(sb.TableModel([0.1, 0.9])), 2)
+    drafter.max_nodes = 3
+    assert sb.generate(target, [0], drafter).rounds[1].guesses == (1, 1, 1)

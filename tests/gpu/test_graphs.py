@@ -9,9 +9,10 @@ import torch
 
 import specbook as sb
 from specbook.api.job import make_job
-from specbook.gpu import graphs
+from specbook.gpu import graphs, static_cache
+from specbook.gpu.launcher import GraphLauncher
+from specbook.gpu.transfer import count_reads
 from specbook.timing.interleave import interleave
-from specbook.timing.overhead import count_reads
 from specbook.timing.timeline import timed_generate
 from specbook.verify.divergence import first_divergence
 from support import HEAD_DRAFTERS, every_head, greedy, oracle_logits, random_head
@@ -43,10 +44,17 @@ def load(device, tiny_llama):
     return loaded
 
 
+def recorded(network):
+    """Each graph, with the static cache that it reads, and its shape."""
+    launcher = network.launcher
+    stores = [launcher, *launcher.static_caches]
+    return [(store, shape) for store in stores for shape in store.graphs]
+
+
 def assert_graphed(*networks):
     for network in networks:
-        assert network.graphs.failure is None
-        assert network.graphs.recorded
+        assert network.launcher.failure is None
+        assert recorded(network)
 
 
 def test_padded_steps_give_the_oracles_logits(load, tiny_llama):
@@ -57,7 +65,7 @@ def test_padded_steps_give_the_oracles_logits(load, tiny_llama):
         start = cache.length()
         got = model.forward(text[start : start + size], cache).logits.cpu()
         torch.testing.assert_close(got, wanted[start : start + size], atol=2e-4, rtol=0)
-    assert sorted(width for _, width, *_ in model.graphs.recorded) == [1, 2, 4, 8, 16]
+    assert sorted(width for _, (width, *_) in recorded(model)) == [1, 2, 4, 8, 16]
 
 
 def test_a_text_outgrows_one_span_and_moves_to_the_next(load, tiny_pair):
@@ -65,7 +73,8 @@ def test_a_text_outgrows_one_span_and_moves_to_the_next(load, tiny_pair):
     prompt, drafter = list(range(245)), sb.ModelDrafter(load(folder=tiny_pair[1]))
     result = sb.generate(model, prompt, drafter, max_new_tokens=30)
     assert result.tokens == sb.generate(eager, prompt, max_new_tokens=30).tokens
-    assert {span for *_, span in model.graphs.recorded} == {256, 512}
+    assert {span for _, (*_, span) in recorded(model)} == {256, 512}
+    assert result.accepted > 0
 
 
 @pytest.mark.parametrize("name", DRAFTERS)
@@ -78,6 +87,7 @@ def test_each_drafter_writes_the_targets_text_alone_and_in_a_batch(name, load, t
         assert result.tokens == greedy(tiny_llama[1], prompt, 14)
         if name in ("default", "fixed tree"):  # A wrong draft cache would only show here.
             assert result.acceptance_rate == 1
+    assert (sum(result.drafted for result in results) > 0) == (drafter is not None)
     assert_graphed(target, *[draft] * isinstance(drafter, sb.ModelDrafter))
 
 
@@ -97,7 +107,7 @@ def test_a_graphed_head_makes_the_eager_heads_guesses(kind, load):
 
     assert list(map(paths, ours)) == list(map(paths, theirs))
     assert sum(result.accepted for result in ours) > 0
-    assert_graphed(target, drafter.mounted[target])
+    assert_graphed(target, drafter.runners[target])
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.8])
@@ -108,6 +118,7 @@ def test_the_host_waits_once_a_round(kind, temperature, load, device):
     options = {"max_new_tokens": 20, "temperature": temperature, "top_p": 0.9, "seed": 1}
     drafter = make(load())
     rounds = len(sb.generate(target, PROMPT, drafter, **options).rounds)
+    assert (sb.generate(target, PROMPT, drafter, **options).drafted > 0) == (kind != "plain")
     assert count_reads(lambda: sb.generate(target, PROMPT, drafter, **options)) == rounds
     if device.type == "cuda":  # PyTorch also knows of the waits that are not reads.
         torch.cuda.set_sync_debug_mode("warn")
@@ -125,6 +136,7 @@ def test_sixteen_bits_stay_finite_and_differ_only_by_rounding(dtype, name, load)
     target, drafter = load(dtype=dtype), DRAFTERS[name](load(dtype=dtype))
     plain, ours = (sb.generate(target, PROMPT, d, max_new_tokens=12) for d in (None, drafter))
     divergence = first_divergence(target, PROMPT, plain.tokens, ours.tokens)
+    assert ours.accepted > 0
     assert divergence is None or divergence.verdict == "rounding"
     assert len(sb.generate(target, PROMPT, drafter, max_new_tokens=12, temperature=1).tokens) == 12
     assert_graphed(target)
@@ -132,23 +144,26 @@ def test_sixteen_bits_stay_finite_and_differ_only_by_rounding(dtype, name, load)
 
 def test_a_later_call_records_nothing_new(load):
     target, draft = load(), load()
-    gc.disable()  # A cache kept alive by a cycle would hold on to its home.
+    gc.disable()  # A cache kept alive by a cycle would hold on to its static cache.
     try:
         for prompt in (PROMPT, PROMPT[:2], PROMPT * 2):
             timed_generate(target, prompt, sb.ModelDrafter(draft), max_new_tokens=13)
             sb.generate(target, prompt, sb.ModelDrafter(draft), max_new_tokens=13)
     finally:
         gc.enable()
-    assert len(target.graphs.homes) == len(draft.graphs.homes) == 1
-    assert len(target.graphs.recorded) == 1
+    assert len(target.launcher.static_caches) == len(draft.launcher.static_caches) == 1
+    assert len(recorded(target)) == 1
 
 
-def test_open_streams_and_a_model_that_drafts_for_itself_get_separate_homes(load, tiny_llama):
+def test_open_streams_and_a_model_that_drafts_for_itself_get_their_own_static_caches(
+    load, tiny_llama
+):
     model = load()
     streams = [sb.stream(model, p, sb.ModelDrafter(model), max_new_tokens=9) for p in ([1], [2])]
     texts = [[], []]
     for records in zip(*streams, strict=True):
         for text, record in zip(texts, records, strict=True):
+            assert record.accepted == (3 if text else 0)
             text += record.tokens
     assert texts == [greedy(tiny_llama[1], prompt, 9) for prompt in ([1], [2])]
 
@@ -161,25 +176,25 @@ def test_a_second_race_records_no_graph(load):
         interleave(
             {n: make_job(target, [PROMPT], d, max_new_tokens=13) for n, d in drafters.items()}
         )
-        return {*target.graphs.recorded, *draft.graphs.recorded}
+        return {*recorded(target), *recorded(draft)}
 
     assert graphs_after_a_race() == graphs_after_a_race()
     assert_graphed(target, draft)
 
 
-def test_empty_homes_are_given_up_when_they_take_too_much(load, monkeypatch):
-    monkeypatch.setattr(fixed_shapes, "SPARE_BYTES", 0)
+def test_idle_static_caches_are_given_up_when_they_take_too_much(load, monkeypatch):
+    monkeypatch.setattr(static_cache, "SPARE_BYTES", 0)
     model = load()
     for rows in (1, 2, 3):
         sb.generate_batch(model, [PROMPT] * rows, max_new_tokens=3)
-    assert [home.storage.shape[2] for home in model.graphs.homes] == [3]
-    assert len(model.graphs.recorded) == 1
+    assert [each.storage.shape[2] for each in model.launcher.static_caches] == [3]
+    assert len(recorded(model)) == 1
 
 
-def test_a_home_keeps_no_nan_from_its_last_tenant(load, tiny_llama):
+def test_a_static_cache_keeps_no_nan_from_its_last_owner(load, tiny_llama):
     model = load()
     sb.generate(model, PROMPT, max_new_tokens=3)
-    model.graphs.homes[0].storage.fill_(torch.nan)
+    model.launcher.static_caches[0].storage.fill_(torch.nan)
     assert sb.generate(model, PROMPT, max_new_tokens=5).tokens == greedy(tiny_llama[1], PROMPT, 5)
 
 
@@ -222,13 +237,13 @@ def test_nan_logits_are_a_clear_error(load):
     assert len(sb.generate(model, PROMPT, sb.ModelDrafter(broken), temperature=1).tokens) == 58
 
 
-def test_a_rounds_parts_add_up_to_its_time(load):
+def test_marks_in_the_devices_queue_time_each_part(load):
     run = timed_generate(load(), PROMPT, sb.ModelDrafter(load()), max_new_tokens=12)
     assert all(run.phase_seconds[part] > 0 for part in ("draft", "verify", "accept"))
     assert sum(run.phase_seconds.values()) == pytest.approx(sum(run.round_seconds[1:]), rel=0.01)
 
 
 def test_a_step_that_needs_the_host_cannot_be_recorded(device):
-    recorder, x = graphs.Graphs("a test"), torch.ones(2, device=device)
-    assert recorder.replay(0, lambda x: (x * float(x.sum()),), [x])[0].tolist() == [2, 2]
-    assert recorder.failure
+    launcher, x = GraphLauncher("a test", layers=1), torch.ones(2, device=device)
+    assert launcher.apply(lambda x: x * float(x.sum()), x, key=0).tolist() == [2, 2]
+    assert launcher.failure

@@ -1,16 +1,17 @@
 """What can be shown of the GPU path with no GPU: it traces, and it never strays from its device."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import specbook as sb
-from specbook.core.layout import as_chain
-from specbook.gpu import graphs
-from specbook.gpu.static_cache import fixed_step, padded
+from specbook.core.cache import as_chain
+from specbook.gpu import graphs, launcher
+from specbook.gpu.launcher import fixed_step, padded
 from specbook.heads.identity import Identity
-from specbook.heads.runner import Mounted
+from specbook.heads.runner import HeadRunner
 from specbook.models.load import use_graphs
 from specbook.models.placement import Placement
 from specbook.models.random_llama import random_llama
@@ -25,17 +26,17 @@ SMALL_LLAMA = {"hidden_size": 36, "intermediate_size": 48, "num_hidden_layers": 
 @pytest.mark.parametrize("network", ["model", "head"])
 def test_the_fixed_step_traces_as_one_graph(network, tiny_llama):
     model, cache = sb.load(tiny_llama[0], device="cpu", kernel="portable"), sb.Cache(16)
-    eager_pass, x = model.eager_pass, torch.tensor([[4, 5, 6]])
+    compute, x = model.compute, torch.tensor([[4, 5, 6]])
     if network == "head":
-        eager_pass, x = Mounted(random_head("mtp", model), model).eager_pass, torch.randn(1, 3, 32)
+        compute, x = HeadRunner(random_head("mtp", model), model).compute, torch.randn(1, 3, 32)
     with cache.extending({0: as_chain(3)}, CPU) as layout:
-        eager_pass(x, layout, cache, 1)
+        compute(x, layout, cache, 1)
     with cache.extending({0: [-1, -1, 0]}, CPU) as layout:
         step = torch.compile(
-            fixed_step(eager_pass, cache, 4), fullgraph=True, dynamic=False, backend="aot_eager"
+            fixed_step(compute, cache, 4), fullgraph=True, dynamic=False, backend="aot_eager"
         )
         traced, _ = step(*padded(x, layout, cache, width=4, span=16))
-        torch.testing.assert_close(traced[:, 1:], eager_pass(x, layout, cache, 3)[0])
+        torch.testing.assert_close(traced[:, 1:], compute(x, layout, cache, 3)[0])
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.7])
@@ -68,12 +69,13 @@ def test_whole_rounds_run_on_the_meta_device(kind, temperature, monkeypatch):
         return [1, 0, *[1] * (len(tensor) - 2)]  # Usable logits, no guess kept, and token 1.
 
     monkeypatch.setattr(torch.Tensor, "tolist", read)
-    monkeypatch.setattr(graphs, "_agree", lambda *_: True)
+    monkeypatch.setattr(launcher, "agree", lambda *_: True)
     options = {"temperature": temperature, "top_k": 5, "top_p": 0.9, "max_new_tokens": 5}
     with OneDevice():
         result = sb.generate(target, [1, 2, 1], drafters[kind], **options)
     assert len(reads) == len(result.rounds) == 5
-    assert target.graphs.failure is None
+    assert (result.drafted > 0) == (kind != "plain")
+    assert target.launcher.failure is None
 
 
 def test_capture_follows_the_documented_order(monkeypatch):
@@ -105,13 +107,12 @@ def test_capture_follows_the_documented_order(monkeypatch):
     monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
     for name in ("device", "stream", "graph"):
         monkeypatch.setattr(torch.cuda, name, block(name))
-    monkeypatch.setattr(graphs, "_no_waiting", block("no waiting"))
     monkeypatch.setattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None, raising=False)
     replay = graphs.capture(lambda: calls.append("run") or len(calls), torch.device("cuda"))
-    assert replay() == 9  # What the recorded run returned, and not a warm-up.
+    assert replay() == 6  # What the recorded run returned, and not a warm-up.
     assert ", ".join(calls) == (
-        "side waits for usual, enter device, enter stream, run, enter no waiting, run, "
-        "leave no waiting, enter graph, run, leave graph, "
+        "side waits for usual, enter device, enter stream, run, "
+        "enter graph, run, leave graph, "
         "leave stream, leave device, usual waits for side, replay"
     )
 
@@ -130,3 +131,21 @@ def test_the_real_model_and_its_head_stay_finite_in_sixteen_bits(dtype):
     result = sb.generate(model, "1, 2, 3, 4,", sb.MTPDrafter.load(model), max_new_tokens=9)
     assert result.text == " 5, 6, 7,"
     assert result.accepted > 0
+
+
+@pytest.mark.parametrize("mask", [None, torch.tensor([[0.0, -9, 0]] * 3)])
+def test_the_attention_for_cuda_shares_heads_as_pytorchs_does(mask):
+    inputs = torch.randn(1, 4, 3, 8), torch.randn(1, 2, 3, 8), torch.randn(1, 2, 3, 8)
+    options = {"attn_mask": mask, "is_causal": mask is None, "enable_gqa": True}
+    wanted = torch.nn.functional.scaled_dot_product_attention(*inputs, **options)
+    torch.testing.assert_close(launcher.cuda_attention(*inputs, **options), wanted)
+
+
+def test_a_step_that_reads_a_value_is_refused_before_any_recording(monkeypatch):
+    stream = SimpleNamespace(wait_stream=lambda other: None)
+    monkeypatch.setattr(graphs, "_side_stream", lambda device: stream)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    for name in ("CUDAGraph", "device", "stream"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    with pytest.raises(RuntimeError, match="reads a value"):
+        graphs.capture(lambda: float(torch.ones(1)), torch.device("cuda"))

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 
 from checkout import OUTSIDE, commit_package, run
 from tools.repository import Repository
-from tools.stamp import stamped
+from tools.stamp import VERSION, stamped
 
 COLAB_PYTHON = Path(os.environ["COLAB_ENV"], "bin/python").absolute()
 FILES = [Path(name) for name in os.environ["CHAPTERS"].split()]
@@ -54,7 +54,7 @@ def test_it_installs_the_package_changes_no_other_and_runs(file, repository, pyt
     NotebookClient(notebook, kernel).execute(cwd=empty, env=OUTSIDE, cleanup_kc=True)
 
     install, setup, *_ = (cell for cell in notebook.cells if cell.cell_type == "code")
-    assert install.outputs[0].text == f"Installing specbook from git+{repository.url}\n"
+    assert install.outputs[0].text == f"Installing specbook from git+{repository.url}@v{VERSION}\n"
     assert "Profile: quick" in "".join(output.get("text", "") for output in setup.outputs)
     assert (site_packages(python) / "specbook").is_dir()
     assert before.items() <= versions(python).items()

@@ -7,6 +7,7 @@ from importlib.machinery import PathFinder
 
 import pytest
 
+import specbook
 from tools.stamp import install_source
 
 URL = "https://github.com/OWNER/NAME"
@@ -39,14 +40,15 @@ def test_it_is_silent_and_idle_when_the_package_is_present(url, asked, tmp_path,
     assert (asked, *capsys.readouterr()) == ([], "", "")
 
 
-def test_it_installs_from_the_address(asked):
+def test_it_installs_its_own_version_from_the_address(asked):
     exec(install_source(URL), {})
-    assert asked == [f"git+{URL}"]
+    assert asked == [f"git+{URL}@v{specbook.__version__}"]
 
 
 @pytest.mark.parametrize("url", ["", URL])
-def test_an_uploaded_wheel_comes_first(url, asked, tmp_path):
-    (wheel := tmp_path / "specbook-0.1.0-py3-none-any.whl").touch()
+def test_an_uploaded_wheel_of_its_version_comes_first(url, asked, tmp_path):
+    (tmp_path / "specbook-0.1.0-py3-none-any.whl").touch()
+    (wheel := tmp_path / f"specbook-{specbook.__version__}-py3-none-any.whl").touch()
     exec(install_source(url), {})
     assert asked == [str(wheel)]
 
@@ -76,4 +78,14 @@ def test_a_failed_install_stops_with_pips_message(monkeypatch):
 def test_the_address_stays_text(asked):
     odd = "file:///a b/\"; raise SystemExit('\\n\n$(x)"
     exec(install_source(odd), {})
-    assert asked == [f"git+{odd}"]
+    assert asked == [f"git+{odd}@v{specbook.__version__}"]
+
+
+@pytest.mark.usefixtures("asked")
+def test_another_version_is_named_before_any_import_can_fail(monkeypatch):
+    wanted = specbook.__version__
+    monkeypatch.setattr(specbook, "__version__", "9.0.0")
+    with pytest.raises(
+        RuntimeError, match=f"written for specbook {wanted}, and 9.0.0 is installed"
+    ):
+        exec(install_source(URL), {})

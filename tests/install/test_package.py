@@ -28,7 +28,10 @@ def repository(tmp_path_factory):
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, repository, tmp_path_factory):
     """A folder with the package alone. Its dependencies come from this environment."""
-    folder, source = tmp_path_factory.mktemp(request.param), f"git+{repository.as_uri()}"
+    folder, source = (
+        tmp_path_factory.mktemp(request.param),
+        f"git+{repository.as_uri()}@v{sb.__version__}",
+    )
     if request.param == "wheel":
         run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder, repository)
         [source] = folder.glob("specbook-*.whl")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import specbook as sb
 from specbook.core.model import Feed
 from specbook.kernels import fused
-from specbook.models import llama
+from specbook.kernels.tuned import MOST_FUSED
 from support import saved, tiny_module
 
 
@@ -39,7 +39,7 @@ def test_ragged_batches_of_trees(pair, passes):
 
 def test_short_and_long_passes_share_a_cache(pair):
     caches = [sb.Cache(512) for _ in pair]
-    for length in (llama.MOST_FUSED + 1, 3, llama.MOST_FUSED + 1, llama.MOST_FUSED):
+    for length in (MOST_FUSED + 1, 3, MOST_FUSED + 1, MOST_FUSED):
         tokens = [i * i % 32 for i in range(length)]
         ours, wanted = (m.forward(tokens, c).logits for m, c in zip(pair, caches, strict=True))
         torch.testing.assert_close(ours, wanted, atol=5e-4, rtol=0)

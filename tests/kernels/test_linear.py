@@ -7,7 +7,8 @@ import torch
 from torch import nn
 
 import specbook as sb
-from specbook.kernels.linear import TunedLinear, use_tuned_kernel
+from specbook.kernels.linear import KERNELS
+from specbook.kernels.tuned import TunedLinear
 from specbook.models.hf import TransformersModel
 from support import greedy, oracle_logits, saved, tiny_module
 
@@ -56,7 +57,7 @@ def test_a_subclass_of_linear_keeps_its_own_arithmetic():
 
     network, x = nn.Sequential(nn.Linear(3, 5), Doubling(5, 2)), torch.randn(4, 3)
     wanted = network(x)
-    use_tuned_kernel(network)
+    KERNELS["tuned"].convert(network)
     assert [type(layer) for layer in network] == [TunedLinear, Doubling]
     torch.testing.assert_close(network(x), wanted)
 

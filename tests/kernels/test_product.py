@@ -9,9 +9,8 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from specbook import kernels
-from specbook.kernels import product, runtime
-from specbook.kernels.linear import TunedLinear
+from specbook.kernels import product, runtime, tuned
+from specbook.kernels.tuned import TunedLinear
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -29,7 +28,7 @@ def lanes(request):
             module = importlib.util.module_from_spec(product.__spec__)
             product.__spec__.loader.exec_module(module)
             module.READS_FLOAT16 = product.READS_FLOAT16
-            patch.setattr(kernels, "product", module)
+            patch.setattr(tuned, "product", module)
         assert TunedLinear(torch.ones(1, 1)).panels.shape == (1, 1, 2 * request.param)
         yield
 

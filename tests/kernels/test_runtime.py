@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import specbook
+from specbook.kernels import runtime
 
 PRELUDE = """
 import sys, torch
@@ -17,6 +18,7 @@ import specbook as sb
 
 def write(_=None):
     result = sb.generate(model, [3, 1, 4], sb.ModelDrafter(model, 3), max_new_tokens=20)
+    assert result.acceptance_rate == 1
     return result.tokens
 
 torch.set_num_threads(2)
@@ -24,7 +26,7 @@ model = sb.load(sys.argv[1], device="cpu")
 """
 ONE_PRODUCT = """
 import torch
-from specbook.kernels.linear import TunedLinear
+from specbook.kernels.tuned import TunedLinear
 print(TunedLinear(torch.ones(1, 3))(torch.ones(3)).item())
 """
 
@@ -50,7 +52,7 @@ def test_python_threads_and_workers_write_the_same_text(run, layer):
     script = """
     import multiprocessing, numba
     from concurrent.futures import ThreadPoolExecutor
-    from specbook.kernels.runtime import THREADS
+    from specbook.kernels.tuned import THREADS
 
     THREADS.least_work = 0  # So that even this tiny model's products use the layer.
     if __name__ == "__main__":
@@ -70,11 +72,11 @@ def test_it_follows_pytorchs_thread_count_and_leaves_it_alone(run):
     script = """
     import torch
     torch.set_num_threads(1)
-    from specbook.kernels.runtime import THREADS
+    from specbook.kernels.tuned import THREADS
     print(torch.get_num_threads())
     for wanted in (1, 2, 3, 1):
         torch.set_num_threads(wanted)
-        with THREADS as count:
+        with THREADS.lend() as count:
             print(count, torch.get_num_threads())
     """
     assert run(script).stdout.splitlines() == ["1", "1 1", "2 2", "2 3", "1 1"]
@@ -123,3 +125,13 @@ def test_numba_is_imported_only_for_the_tuned_kernel(run):
     print("numba" in sys.modules)
     """
     assert run(script).stdout.split() == ["False", "False", "True"]
+
+
+@pytest.mark.parametrize(
+    ("machine", "has_neon"), [("arm64", True), ("aarch64", True), ("AMD64", False)]
+)
+def test_arm_has_neon_even_where_llvm_lists_no_features(machine, has_neon, monkeypatch):
+    monkeypatch.setattr(runtime.codegen, "get_host_cpu_features", lambda: "")
+    monkeypatch.setattr(runtime.numba.config, "CPU_FEATURES", None)
+    monkeypatch.setattr(runtime.platform, "machine", lambda: machine)
+    assert ("neon" in runtime.cpu_features()) == has_neon

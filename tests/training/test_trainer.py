@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.nn.utils import parameters_to_vector
 
 import specbook as sb
 from specbook.kernels.linear import KERNELS
@@ -97,10 +98,13 @@ def test_the_reported_acceptance_is_what_the_loop_finds(trained, corpus):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @every_head
 def test_a_step_in_16_bits_stays_close_to_float32(kind, dtype, corpus):
-    wanted, trainer = trainer_for(corpus, kind=kind).step(), trainer_for(corpus, kind=kind)
-    trainer.accelerator.autocast = lambda: torch.autocast("cpu", dtype)
-    assert trainer.step() == pytest.approx(wanted, rel=0.02)
-    assert all(parameter.isfinite().all() for parameter in trainer.head.parameters())
+    wide, narrow = trainer_for(corpus, kind=kind), trainer_for(corpus, kind=kind)
+    narrow.accelerator.autocast = lambda: torch.autocast("cpu", dtype)
+    before = parameters_to_vector(wide.head.parameters()).detach()
+    assert narrow.step() == pytest.approx(wide.step(), rel=0.02)
+    # The loss comes before the update, so it says nothing of where the weights went.
+    wanted, got = (parameters_to_vector(each.head.parameters()) - before for each in (wide, narrow))
+    assert (got - wanted).norm() < 0.3 * wanted.norm()
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(corpus):

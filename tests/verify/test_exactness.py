@@ -9,7 +9,8 @@ import torch
 import specbook as sb
 from specbook.core import loop
 from specbook.core.acceptance import residual
-from specbook.core.layout import Lineage
+from specbook.core.cache import SlotTree
+from specbook.gpu import acceptance, growth
 from specbook.verify import outcomes
 from support import Proposing
 
@@ -108,22 +109,57 @@ def test_a_loop_that_leaves_guesses_out_of_the_penalty_is_caught(monkeypatch):
 
 def test_a_loop_that_writes_past_a_guessed_end_token_is_caught(monkeypatch):
     def with_one_more(row, draft, output):
-        record = settle(row, draft, output)
+        record = commit(row, draft, output)
         ended_on_a_guess = record.accepted == record.emitted
         return replace(record, tokens=(*record.tokens, 0)) if ended_on_a_guess else record
 
-    settle = loop.settle
-    monkeypatch.setattr(loop, "settle", with_one_more)
+    commit = loop.commit
+    monkeypatch.setattr(loop, "commit", with_one_more)
     assert failing_cases() == {"an end token"}
 
 
 def test_a_cache_that_keeps_the_wrong_branch_is_caught(monkeypatch):
     def without_moving(cache, slot, row=0):
-        trunk, branch = cache.lineages[row].path_to(slot)
-        cache.lineages[row] = Lineage(trunk + len(branch))
+        trunk, branch = cache.trees[row].path_to(slot)
+        cache.trees[row] = SlotTree(trunk + len(branch))
 
     monkeypatch.setattr(sb.Cache, "keep_path", without_moving)
     assert not sb.check_exact(TWO_CHOICES)
+
+
+@pytest.mark.parametrize("rule", [None, sb.accept_sampled])
+def test_a_fault_in_acceptance_on_the_device_is_caught_and_placed(rule, monkeypatch):
+    monkeypatch.setattr(acceptance, "residual", lambda p, q: p)
+    found = sb.check_exact(rule=rule, tokens=3)
+    assert not found
+    assert "on the GPU path" in repr(found)
+
+
+def test_a_fault_in_growth_on_the_device_is_caught(monkeypatch):
+    monkeypatch.setattr(growth, "draw_tokens", lambda chance, probs: probs.argmax(-1))
+    assert not sb.check_exact(tokens=3)
+
+
+def test_a_drafter_that_is_wrong_on_one_path_is_caught_and_the_target_left_as_it_was():
+    for wrong_path in (False, True):
+        target = sb.TableModel.random(3, 0)
+        drafter = Proposing(
+            lambda row, wrong=wrong_path: (
+                withdrawing if row.call.target.stays_on_device == wrong else sampled
+            )(row)
+        )
+        worst = sb.check_exact(drafter, tokens=3, target=target).cases["temperature 1"]
+        assert (worst.error > 0.01, worst.on_device, target.stays_on_device) == (
+            True,
+            wrong_path,
+            False,
+        )
+
+
+def test_a_wide_tree_has_no_more_outcomes_on_the_device(monkeypatch):
+    monkeypatch.setattr(outcomes, "MOST_RUNS", 200)
+    full = sb.Draft.tree([0, 1, 2] * 4, [-1] * 3 + [0] * 3 + [1] * 3 + [2] * 3)
+    assert sb.check_exact(Proposing(lambda row: full))
 
 
 @pytest.mark.parametrize("draw", [lambda: random.randrange(3), lambda: int(torch.randint(3, ()))])

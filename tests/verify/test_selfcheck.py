@@ -5,6 +5,7 @@ from specbook.bench import pass_report
 from specbook.bench.pass_report import PassReport, PassRun
 from specbook.cli import main
 from specbook.core.cache import Cache
+from specbook.gpu import acceptance
 from specbook.models import random_llama
 from specbook.models.placement import place
 from specbook.verify import selfcheck
@@ -33,11 +34,11 @@ def test_every_check_passes_here_with_no_download(narrow, capsys):
 
 def test_planted_faults_are_found_and_the_other_checks_still_run(narrow, monkeypatch):
     def forgets_to_move(cache, slot, row=0):
-        trunk, branch = cache.lineages[row].path_to(slot)
-        cache.lineages[row] = type(cache.lineages[row])(trunk + len(branch))
+        trunk, branch = cache.trees[row].path_to(slot)
+        cache.trees[row] = type(cache.trees[row])(trunk + len(branch))
 
     monkeypatch.setattr(Cache, "keep_path", forgets_to_move)
-    monkeypatch.setattr(device_acceptance, "residual", lambda p, q: p)
+    monkeypatch.setattr(acceptance, "residual", lambda p, q: p)
     passed = {each.check: each.passed for each in selfcheck.run_checks(place(0, "cpu"))}
     assert not passed["SmolLM2 135M layers, eager: cache, tree, batch"]
     assert not passed["acceptance on the device: exact"]

@@ -10,8 +10,8 @@ from specbook.advisor.forecast import last_gainful_load, predicted_speedup
 from specbook.advisor.trials import confirm, pass_curves, plain_answers
 from specbook.api.job import make_job
 from specbook.api.prompt import Prompt, encode
+from specbook.core import Model
 from specbook.core.arguments import whole_number
-from specbook.core.model import Model
 from specbook.drafters.block import BlockDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.medusa import MedusaDrafter

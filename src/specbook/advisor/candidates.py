@@ -5,7 +5,7 @@ from functools import partial
 
 from specbook.advisor.forecast import Candidate, Curve
 from specbook.advisor.simulation import KnownGuesses, Transcript, simulate, top_tokens_of
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.model import ModelDrafter

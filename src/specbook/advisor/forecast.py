@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from specbook.advisor.simulation import SimulatedRound, Transcript
-from specbook.core.drafter import Drafter
+from specbook.core import Drafter
 from specbook.timing.intervals import Estimate, bootstrap
 from specbook.timing.passes import along
 
@@ -53,7 +53,7 @@ class Candidate:
 def predicted_speedup(
     candidate: Candidate, answers: Sequence[Transcript], curve: Curve, among: Sequence[int]
 ) -> Estimate:
-    """For one user, prompt pass included, on the answers numbered `among`."""
+    """For one user, prefill included, on the answers numbered `among`."""
     pairs = [
         (
             answers[n].prompt_seconds + (len(answers[n].tokens) - 1) * curve[1],

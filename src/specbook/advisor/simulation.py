@@ -12,15 +12,12 @@ import torch
 from torch import Tensor
 
 from specbook.api.job import make_job
-from specbook.core.draft import ROOT, Draft
-from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
+from specbook.core import ROOT, Draft, Drafter, Model, Output, Row, Verification
 from specbook.timing.clock import timed
 
 
 class Transcript(NamedTuple):
-    """A prompt and the target's greedy `tokens`, with the time of its prompt pass.
+    """A prompt and the target's greedy `tokens`, with the time of its prefill.
 
     `hidden` is [prompt + tokens - 1, width], the target's states along them, for heads to read.
     """
@@ -32,7 +29,7 @@ class Transcript(NamedTuple):
 
 
 class SimulatedRound(NamedTuple):
-    """One round after the prompt pass, in the words of `Round`."""
+    """One round after the prefill, in the words of `Round`."""
 
     drafted: int
     examined: int

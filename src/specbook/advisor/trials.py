@@ -10,8 +10,7 @@ import torch
 from specbook.advisor.forecast import Curve
 from specbook.advisor.simulation import Transcript
 from specbook.api.job import Job, make_job
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
+from specbook.core import Drafter, Model
 from specbook.timing.clock import timed
 from specbook.timing.interleave import interleave
 from specbook.timing.passes import cache_bytes_per_token, pass_runner

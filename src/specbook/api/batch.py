@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from specbook.api.job import Job
-from specbook.core.loop import read_prompt, run_round
-from specbook.core.round import Round
-from specbook.core.row import Row
+from specbook.core import Round, Row
+from specbook.core.loop import prefill, run_round
 
 
 class Turn(NamedTuple):
@@ -27,13 +26,13 @@ def schedule(job: Job) -> Iterator[list[Turn]]:
     waiting = deque(request for request, limit in enumerate(job.limits) if limit)
     running: dict[Row, int] = {}
     while waiting or running:
-        free = set(range(len(cache.lineages))) - {row.index for row in running}
+        free = set(range(len(cache.trees))) - {row.index for row in running}
         if waiting and free:
             # A prompt gets a pass of its own: beside it, every other row would be mostly padding.
             request = waiting.popleft()
             rows = [job.row(request, min(free))]
             running[rows[0]] = request
-            records = [read_prompt(rows[0], job.drafter)]
+            records = [prefill(rows[0], job.drafter)]
         else:
             rows = list(running)
             records = run_round(rows, job.drafter)

@@ -7,12 +7,8 @@ from specbook.api.batch import schedule
 from specbook.api.job import EndTokens, make_job
 from specbook.api.prompt import Prompt
 from specbook.api.result import Result
-from specbook.core.acceptance import Rule
-from specbook.core.chance import Chance
-from specbook.core.drafter import Drafter
+from specbook.core import Chance, Drafter, Model, Round, Rule
 from specbook.core.loop import decode
-from specbook.core.model import Model
-from specbook.core.round import Round
 
 
 def generate(
@@ -46,21 +42,7 @@ def generate(
         eos_token_id: The end tokens: the model's own, an id, a list of ids, or None for none.
         rule: The acceptance rule. None is the greedy rule at temperature 0, else the sampling one.
     """
-    rounds = stream(
-        target,
-        prompt,
-        drafter,
-        max_new_tokens=max_new_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
-        eos_token_id=eos_token_id,
-        rule=rule,
-    )
-    return Result(list(rounds), target.tokenizer)
+    return Result(list(stream(**locals())), target.tokenizer)
 
 
 def stream(
@@ -79,20 +61,8 @@ def stream(
     rule: Rule | None = None,
 ) -> Iterator[Round]:
     """Like `generate`, but yield each `Round` as it ends. Their `.text` joins into the text."""
-    job = make_job(
-        target,
-        [prompt],
-        drafter,
-        max_new_tokens=max_new_tokens,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        repetition_penalty=repetition_penalty,
-        seed=seed,
-        stop=stop,
-        eos_token_id=eos_token_id,
-        rule=rule,
-    )
+    arguments = {name: value for name, value in locals().items() if name != "prompt"}
+    job = make_job(prompts=[prompt], **arguments)
     return decode(job.row(request=0, index=0), job.drafter)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from specbook.core import Model
 from specbook.core.arguments import token_id
-from specbook.core.model import Model
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, str]]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from specbook.api.view import as_html
-from specbook.core.round import Round
+from specbook.core import Round
 from specbook.core.stopping import FinishReason
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ class Result:
     """What `generate` returns. In a notebook it shows itself as coloured text.
 
     Attributes:
-        rounds: One record for each pass of the target, the prompt pass first.
+        rounds: One record for each pass of the target, the prefill first.
     """
 
     rounds: list[Round]
@@ -65,7 +65,7 @@ class Result:
 
     @property
     def tokens_per_round(self) -> float:
-        """Tokens emitted for each pass of the target, the prompt pass included."""
+        """Tokens emitted for each pass of the target, the prefill included."""
         return len(self.tokens) / len(self.rounds) if self.rounds else 0.0
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
 
-from specbook.core.round import Round
+from specbook.core import Round
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer

@@ -13,7 +13,7 @@ from urllib.request import Request, urlopen
 
 import torch
 
-from specbook.core.model import Model
+from specbook.core import Model
 
 ANSWER_SECONDS, WRITING_SECONDS = 10, 3600
 PROBE = "Once upon a time, 12 llamas"

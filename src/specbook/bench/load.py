@@ -5,10 +5,7 @@ from itertools import cycle, islice
 
 from specbook.api.job import make_job
 from specbook.bench.load_report import DYNAMIC, PLAIN, USELESS, LoadRun, depth_name
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
-from specbook.core.row import Row
+from specbook.core import Draft, Drafter, Model, Row
 from specbook.drafters.policy.by_load import DepthByLoad
 from specbook.drafters.policy.fallback import FallbackDrafter
 from specbook.timing.interleave import Lane, interleave

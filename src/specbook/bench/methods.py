@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 import torch
 
 from specbook.bench.runs import PLAIN, Counts, Run, Split
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
+from specbook.core import Drafter, Model
+from specbook.gpu.launcher import GraphLauncher
 from specbook.timing import machine
 from specbook.timing.clock import in_turn, timed
 from specbook.timing.timeline import timed_generate
@@ -77,7 +77,9 @@ def run_benchmark(
         write(method, min(requests, key=lambda each: len(each.ids)), WARM_UP_TOKENS, seed=0)
 
     for turn, request in enumerate(repeats * list(requests)):
-        if getattr(target, "graphs", None):  # A new size of cache or pass needs a new graph.
+        if isinstance(
+            target.launcher, GraphLauncher
+        ):  # A new size of cache or pass needs a new graph.
             for method in [PLAIN, *drafters]:
                 write(method, request, max_new_tokens, turn)
         written = {m: write(m, request, max_new_tokens, turn) for m in in_turn(methods, turn)}

@@ -14,7 +14,7 @@ import torch
 
 from specbook.bench.recording import Recording
 from specbook.bench.tables import table, times
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.models.load import use_graphs
 from specbook.models.placement import Placement, dtype_name
 from specbook.models.random_llama import random_llama
@@ -112,12 +112,13 @@ def measure_passes(
         PassRun(name, dtype, mode, size, seconds)
         for (name, mode, size), seconds in compare(works, placement.device, repeats).items()
         # After a failed recording, those passes were not graphed at all.
-        if not getattr(getattr(models[name, mode], "graphs", None), "failure", None)
+        if not getattr(models[name, mode].launcher, "failure", None)
     ]
 
 
 def _modes_of(name: str, placement: Placement) -> Iterator[tuple[tuple[str, str], Model]]:
     eager = random_llama(name, placement)
+    use_graphs(eager, False)
     yield (name, "eager"), eager
     if placement.device.type == "cuda":
         graphed = replace(eager)  # The same weights.

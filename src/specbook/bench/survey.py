@@ -12,10 +12,8 @@ from torch import Tensor
 
 from specbook.api.generate import generate
 from specbook.api.prompt import as_request, encode
-from specbook.core.acceptance import Verdict, accept_sampled
-from specbook.core.chance import Chance
-from specbook.core.draft import Draft
-from specbook.core.model import Model
+from specbook.core import Chance, Draft, Model, Verdict
+from specbook.core.acceptance import accept_sampled
 from specbook.drafters.model import ModelDrafter
 from specbook.prompts.tasks import TaskPrompt
 from specbook.timing.clock import in_turn, timed

@@ -20,7 +20,7 @@ from specbook.bench.survey import (
     measure_trace,
     measure_trial,
 )
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.models.load import load
 from specbook.profiles import LARGE, SMALL
 from specbook.prompts.tasks import task_prompts

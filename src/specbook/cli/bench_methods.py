@@ -11,8 +11,8 @@ from specbook.bench.runs import LLAMA_CPP, TRANSFORMERS, speed
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import EVERY_METHOD, Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, say
+from specbook.core import Model
 from specbook.core.arguments import real_number
-from specbook.core.model import Model
 from specbook.models.placement import Placement, dtype_name
 from specbook.prompts.tasks import task_prompts
 from specbook.timing.bandwidth import measured_bandwidth

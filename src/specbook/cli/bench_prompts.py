@@ -8,8 +8,8 @@ from pathlib import Path
 
 from specbook.api.prompt import encode
 from specbook.bench.methods import Request
+from specbook.core import Model
 from specbook.core.arguments import whole_number
-from specbook.core.model import Model
 from specbook.prompts.file import Entries, prompts_for, read_prompt_file
 from specbook.prompts.tasks import task_prompts
 

@@ -8,6 +8,7 @@ from specbook.bench.load_report import LoadReport
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, refuse_options, say
+from specbook.gpu.launcher import GraphLauncher
 from specbook.models.placement import dtype_name, free_bytes
 from specbook.profiles import SMALL
 from specbook.timing.passes import cache_bytes_per_token, known_curve
@@ -44,7 +45,7 @@ def measure(options: argparse.Namespace) -> LoadReport:
             say(f"The caches of {users} users, for every depth at once, do not fit in memory.")
             break
         tokens = max(users, FEWEST_ANSWERS) * length * (options.repeats or 1)
-        if getattr(target, "graphs", None):  # Each load has graphs of its own to record.
+        if isinstance(target.launcher, GraphLauncher):  # Each load has graphs of its own to record.
             measure_load(target, racers, prompts, users, users * length, length)
         new = measure_load(target, racers, prompts, users, tokens, length)
         say(f"{users} users: " + ", ".join(f"{run.method} {run.throughput:.0f}" for run in new))

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+from specbook.core import Drafter, Model
 from specbook.core.arguments import whole_number
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
 from specbook.drafters.block import BlockDrafter
 from specbook.drafters.early_exit import EarlyExitDrafter
 from specbook.drafters.head import HeadDrafter

@@ -9,8 +9,8 @@ from specbook.api.prompt import as_request
 from specbook.api.view import LEGEND, ansi_span, printable, spans
 from specbook.cli.drafters import HELP, Choice
 from specbook.cli.pair import add_pair_arguments, fill_in_defaults, load_drafters, say
+from specbook.core import Sampling
 from specbook.core.arguments import whole_number
-from specbook.core.sampling import Sampling
 from specbook.timing.timeline import Timeline, timed_generate
 
 

@@ -5,9 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping
 
 from specbook.cli.drafters import Choice
+from specbook.core import Drafter, Model
 from specbook.core.arguments import whole_number
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
 from specbook.drafters.model import refuse_other_tokenizer
 from specbook.kernels.linear import KERNELS
 from specbook.models.load import load

@@ -1,1 +1,16 @@
-"""The algorithm, and the contracts that models and drafters meet. It knows no concrete one."""
+"""The algorithm, and the contracts that models and drafters meet. Start at `loop.py`.
+
+It knows no concrete model or drafter. The names here are what the other folders build on.
+"""
+
+from specbook.core.acceptance import Rule, Verdict
+from specbook.core.cache import Cache, Layout, as_chain
+from specbook.core.chance import Chance
+from specbook.core.draft import ROOT, Draft
+from specbook.core.drafter import Drafter, Verification
+from specbook.core.growth import GrowingDrafter, Growth, Scorer
+from specbook.core.model import Feed, Launcher, Model, Output, require_model
+from specbook.core.plan import Level, Plan
+from specbook.core.round import Round
+from specbook.core.row import Call, Row
+from specbook.core.sampling import Sampling

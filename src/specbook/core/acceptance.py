@@ -1,4 +1,4 @@
-"""Acceptance rules: which guesses to keep, and which token the target adds after them.
+"""Acceptance rules: which guesses to keep, and which token the target adds. Chapters 4 and 5.
 
 A rule is a pure function of probabilities and random draws. It sees no model and no cache.
 `target_probs[0]` is the target's distribution after the text so far, and `target_probs[i + 1]`
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from specbook.core.chance import Chance
 from specbook.core.draft import ROOT, Draft
+from specbook.core.sampling import Sampling
 
 
 class Verdict(NamedTuple):
@@ -22,6 +23,10 @@ class Verdict(NamedTuple):
 
 
 Rule = Callable[[Draft, Tensor, Chance], Verdict]
+
+
+def usual_rule(sampling: Sampling) -> Rule:
+    return accept_greedy if sampling.greedy else accept_sampled
 
 
 def accept_greedy(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdict:
@@ -53,6 +58,32 @@ def accept_sampled(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdic
             return Verdict(path, chance.categorical(wanted))
         node = child
         path.append(node)
+
+
+def accept_block(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdict:
+    """Judge a chain as a whole. It keeps at least as many guesses as `accept_sampled`, on average.
+
+    From Sun and others, "Block Verification Accelerates Speculative Decoding" (arXiv 2403.10444).
+    """
+    if list(draft.parents) != list(range(ROOT, len(draft) - 1)):
+        raise ValueError("block verification judges a chain of guesses, and this draft is a tree")
+    draft_probs = [draft.proposal(node, like=target_probs[0]) for node in range(len(draft))]
+
+    # survival[i] is to be the chance that the first i guesses are all kept.
+    survival = [1.0]
+    for i, token in enumerate(draft.tokens):
+        survival.append(
+            min(1.0, survival[i] * float(target_probs[i, token] / draft_probs[i][token]))
+        )
+
+    if chance.bernoulli(survival[-1]):
+        return Verdict(list(range(len(draft))), chance.categorical(target_probs[-1]))
+    for kept in reversed(range(len(draft))):
+        owed = survival[kept] * target_probs[kept]
+        shortfall = float((owed - draft_probs[kept]).clamp(min=0).sum())
+        if survival[kept] == 1 or chance.bernoulli(shortfall / (shortfall + 1 - survival[kept])):
+            break
+    return Verdict(list(range(kept)), chance.categorical(residual(owed, draft_probs[kept])))
 
 
 def residual(target_probs: Tensor, draft_probs: Tensor) -> Tensor:

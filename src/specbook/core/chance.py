@@ -10,8 +10,6 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
-from specbook.gpu.transfer import send
-
 
 class Chance(ABC):
     """Two kinds of random draw: all that drafters and acceptance rules may use."""
@@ -23,15 +21,6 @@ class Chance(ABC):
     @abstractmethod
     def bernoulli(self, probability: float) -> bool:
         """Return True with the given probability; always, if it is 1 or more."""
-
-    def categorical_each(self, probs: Tensor) -> Tensor:
-        """An index [rows] for each row of `probs` [rows, vocab], on their device."""
-        return send([self.categorical(row) for row in probs], probs.device, torch.long)
-
-    def bernoulli_each(self, probabilities: Tensor) -> Tensor:
-        """True or False [rows] for each of `probabilities` [rows], on their device."""
-        draws = [self.bernoulli(probability) for probability in probabilities.tolist()]
-        return send(draws, probabilities.device, torch.bool)
 
 
 class SeededChance(Chance):
@@ -49,17 +38,3 @@ class SeededChance(Chance):
     def bernoulli(self, probability: float) -> bool:
         # Strictly less: a draw of exactly 0 must not pass a probability of 0.
         return self.uniform() < probability
-
-    # The same two draws, with the uniform numbers sent to the device and nothing read back.
-
-    def categorical_each(self, probs: Tensor) -> Tensor:
-        ends = probs.double().cumsum(-1)
-        points = self._uniforms(probs)[:, None] * ends[:, -1:]
-        # NaN could point past the end, and a bad index crashes a GPU before it can be reported.
-        return torch.searchsorted(ends, points, right=True)[:, 0].clamp(max=probs.shape[-1] - 1)
-
-    def bernoulli_each(self, probabilities: Tensor) -> Tensor:
-        return self._uniforms(probabilities) < probabilities
-
-    def _uniforms(self, like: Tensor) -> Tensor:
-        return send([self.uniform() for _ in range(len(like))], like.device, torch.float64)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from specbook.core.sampling import one_hot
 
+Probs = Sequence[Tensor | None]
+
 ROOT = -1
 """The parent of a first guess: the last token of the text so far."""
 
@@ -25,9 +27,9 @@ class Draft:
             for a node that was chosen (by argmax, top-k or lookup), which counts as certain.
     """
 
-    tokens: Sequence[int] = ()
+    tokens: tuple[int, ...] = ()
     parents: Sequence[int] = ()
-    probs: Sequence[Tensor | None] = ()
+    probs: Probs = ()
 
     def __post_init__(self) -> None:
         if not len(self.tokens) == len(self.parents) == len(self.probs):
@@ -36,16 +38,13 @@ class Draft:
             raise ValueError(f"a draft's parents must be -1 or earlier nodes, not {self.parents}")
 
     @classmethod
-    def chain(cls, tokens: Sequence[int], probs: Sequence[Tensor | None] | None = None) -> "Draft":
+    def chain(cls, tokens: Sequence[int], probs: Probs | None = None) -> "Draft":
         """Guesses that follow one another. Leave out `probs` if they were chosen, not sampled."""
         return cls.tree(tokens, range(ROOT, len(tokens) - 1), probs)
 
     @classmethod
     def tree(
-        cls,
-        tokens: Sequence[int],
-        parents: Sequence[int],
-        probs: Sequence[Tensor | None] | None = None,
+        cls, tokens: Sequence[int], parents: Sequence[int], probs: Probs | None = None
     ) -> "Draft":
         """Guesses that branch. Leave out `probs` if they were chosen, not sampled."""
         probs = [None] * len(tokens) if probs is None else probs

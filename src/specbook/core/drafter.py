@@ -1,5 +1,9 @@
-"""The contract between the loop and anything that guesses tokens."""
+"""The contract between the loop and anything that guesses tokens.
 
+It knows when a drafter is called and what it is shown, and nothing of how it guesses.
+"""
+
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -46,15 +50,16 @@ class Drafter(ABC):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        # An inherited `propose_rows` might never call the new `propose`.
-        if "propose" in vars(cls) and "propose_rows" not in vars(cls):
-            cls.propose_rows = Drafter.propose_rows  # type: ignore[method-assign]
+        # An inherited `propose_rows` would never call a newer `propose`.
+        newest = next(vars(k) for k in cls.__mro__ if vars(k).keys() & {"propose", "propose_rows"})
+        if "propose_rows" not in newest and cls.propose_rows is not Drafter.propose_rows:
+            cls.propose_rows = _propose_unbatched  # type: ignore[method-assign, assignment]
 
     def check(self, target: Model) -> None:  # noqa: B027
         """Raise a `ValueError` if this drafter cannot serve `target`. Called before any work."""
 
     def start(self, row: Row, prompt_pass: Output) -> None:  # noqa: B027
-        """Meet a row. The target has read its prompt and added one token to `row.tokens`."""
+        """Meet a row. The prefill has read its prompt and added one token to `row.tokens`."""
 
     @abstractmethod
     def propose(self, row: Row, budget: int) -> Draft:
@@ -70,6 +75,9 @@ class Drafter(ABC):
     def observe(self, row: Row, verification: Verification) -> None:  # noqa: B027
         """Learn from a round, if the text goes on. `row.tokens` already has the new tokens."""
 
+    def observe_end(self, row: Row, verification: Verification) -> None:  # noqa: B027
+        """In place of `observe`, for the round that ends the text. `row.tokens` is now whole."""
+
 
 class NoDrafter(Drafter):
     """Guesses nothing, which makes the loop plain decoding."""
@@ -78,3 +86,13 @@ class NoDrafter(Drafter):
 
     def propose(self, row: Row, budget: int) -> Draft:
         return Draft()
+
+
+def _propose_unbatched(
+    drafter: Drafter, rows: Sequence[Row], budgets: Sequence[int]
+) -> list[Draft]:
+    """`propose_rows` for a subclass whose own `propose` has cost it its parent's batching."""
+    if len(rows) > 1:
+        loss = f"{type(drafter).__name__} overrides propose, so it drafts one row at a time"
+        warnings.warn(f"{loss}: override propose_rows instead", stacklevel=2)
+    return Drafter.propose_rows(drafter, rows, budgets)

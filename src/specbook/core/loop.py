@@ -1,6 +1,7 @@
-"""The one decoding loop: draft, verify in one pass, keep what the rule accepts.
+"""The one decoding loop: prefill, and then rounds of propose, verify, accept and commit.
 
-It knows no concrete model, drafter or rule, and it never prints, plots or reads a clock.
+Between rounds, the target's cache holds all of a text but its newest token. The loop knows no
+concrete model or drafter, and it never prints, plots or reads a clock.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,15 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from specbook.core.acceptance import Verdict
-from specbook.core.arguments import token_id
+from specbook.core.acceptance import Verdict, accept_greedy
 from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Feed
+from specbook.core.growth import Growth
+from specbook.core.model import Feed, Model, Output
 from specbook.core.round import Round
-from specbook.core.row import Call, Row
-from specbook.gpu.acceptance import judge_on_device
-from specbook.gpu.transfer import OnDevice, prepend
+from specbook.core.row import Backend, Row
+from specbook.core.sampling import BAD_LOGITS
 
 ROUNDING = 1e-3
 """How far from 1 the float32 probabilities of a large vocabulary may add up."""
@@ -25,68 +25,70 @@ ROUNDING = 1e-3
 def decode(row: Row, drafter: Drafter) -> Iterator[Round]:
     """Write one text to its end, a round at a time."""
     if not row.stopper.finish_reason:
-        yield read_prompt(row, drafter)
+        yield prefill(row, drafter)
     while not row.stopper.finish_reason:
         yield from run_round([row], drafter)
 
 
 @torch.inference_mode()
-def read_prompt(row: Row, drafter: Drafter) -> Round:
+def prefill(row: Row, drafter: Drafter) -> Round:
     """The first round: the target reads the prompt and writes one token."""
-    feeds = {row.index: Feed(row.tokens, scored=1)}
-    output = row.call.target.forward_rows(feeds, row.call.cache)[row.index]
-    record = settle(row, *judge(row.call, {row: Draft()}, {row: output.logits})[row])
+    call = row.call
+    outputs = call.target.forward_rows({row.index: Feed(row.tokens, scored=1)}, call.cache)
+    record = commit(row, *call.backend.accept({row: Draft()}, outputs)[row])
     if not record.finish_reason:
-        drafter.start(row, output)
+        drafter.start(row, outputs[row.index])
     return record
 
 
 @torch.inference_mode()
 def run_round(rows: Sequence[Row], drafter: Drafter) -> list[Round]:
     """One draft for each of `rows`, and one pass of the target over all of them."""
-    call = rows[0].call
-    call.announce("draft")
-    proposals = drafter.propose_rows(rows, [min(row.budget, drafter.max_nodes) for row in rows])
-    drafts = {row: admit(draft, row, drafter) for row, draft in zip(rows, proposals, strict=True)}
+    call, drafts, feeds, records = rows[0].call, {}, {}, []
 
-    call.announce("verify")
-    feeds = {row.index: feed_for(row, draft) for row, draft in drafts.items()}
-    outputs = call.target.forward_rows(feeds, call.cache)
+    # Propose. The target always adds a token of its own, so leave room for that.
+    budgets = [min(row.stopper.remaining - 1, drafter.max_nodes) for row in rows]
+    for row, budget, draft in zip(rows, budgets, drafter.propose_rows(rows, budgets), strict=True):
+        drafts[row] = checked_draft(draft, budget, drafter, call.target)
 
-    call.announce("accept")
-    judged = judge(call, drafts, {row: outputs[row.index].logits for row in rows})
+    # Verify. The target reads its own newest token, with the draft hanging below it.
+    for row, draft in drafts.items():
+        tokens = (row.tokens[-1],) + draft.tokens  # noqa: RUF005 (`*` would read ids off a GPU)
+        feeds[row.index] = Feed(tokens, parents=[ROOT, *(node + 1 for node in draft.parents)])
+    outputs = call.verify(feeds, call.cache)
 
-    call.announce("host")
-    records = []
-    for row, (draft, verdict) in judged.items():
-        record = settle(row, draft, verdict)
-        if not record.finish_reason:
-            drafter.observe(row, Verification(draft, record.path, *outputs[row.index]))
-        records.append(record)
+    # Accept a path through each draft, and commit it.
+    for row, (draft, verdict) in call.backend.accept(drafts, outputs).items():
+        records.append(record := commit(row, draft, verdict))
+        observe = drafter.observe_end if record.finish_reason else drafter.observe
+        observe(row, Verification(draft, record.path, *outputs[row.index]))
     return records
 
 
-def feed_for(row: Row, draft: Draft) -> Feed:
-    """The newest token, which the target has written but not yet read, and the draft below it."""
-    parents = [ROOT, *(node + 1 for node in draft.parents)]
-    return Feed(prepend(row.tokens[-1], draft.tokens), parents)
-
-
-def judge(
-    call: Call, drafts: Mapping[Row, Draft], logits: Mapping[Row, Tensor]
+def accept_on_host(
+    drafts: Mapping[Row, Draft], outputs: Mapping[int, Output]
 ) -> dict[Row, tuple[Draft, Verdict]]:
-    """Apply the call's rule to each row's draft, given its `logits` [nodes + 1, vocab]."""
-    if call.on_device:
-        return judge_on_device(drafts, logits)
-    return {
-        row: (draft, call.rule(draft, target_probs_for(row, draft, logits[row]), row.chance))
-        for row, draft in drafts.items()
-    }
+    """Apply the call's rule to each row's draft."""
+    judged = {}
+    for row, draft in drafts.items():
+        rule, sampling, logits = row.call.rule, row.call.sampling, outputs[row.index].logits
+        if rule is accept_greedy and (sampling.temperature, sampling.repetition_penalty) == (0, 1):
+            # The highest logit is the favourite, so there is no need for probabilities.
+            if not logits.amax(-1).isfinite().all():
+                raise FloatingPointError(BAD_LOGITS)
+            judged[row] = draft, accept_greedy(draft, logits, row.chance)
+        else:
+            verdict = rule(draft, target_probs_for(row, draft, logits), row.chance)
+            judged[row] = draft, checked_verdict(verdict, draft, row.call.target)
+    return judged
 
 
-def settle(row: Row, draft: Draft, verdict: Verdict) -> Round:
+HOST = Backend(Growth, accept_on_host)
+
+
+def commit(row: Row, draft: Draft, verdict: Verdict) -> Round:
     """Keep the accepted path in the cache, and add its tokens to the text."""
-    path, own_token = checked(verdict, draft, row)
+    path, own_token = verdict
     row.call.cache.keep_path(len(row.tokens) + (path[-1] if path else ROOT), row.index)
 
     tokens, pieces = [], []
@@ -116,17 +118,18 @@ def target_probs_for(row: Row, draft: Draft, logits: Tensor) -> Tensor:
     )
 
 
-def admit(draft: Draft, row: Row, drafter: Drafter) -> Draft:
-    """A proposal cut to the row's budget, or an error that says what its drafter did wrong."""
-    name, vocab_size = f"{type(drafter).__name__}'s draft", row.call.target.vocab_size
+def checked_draft(draft: Draft, budget: int, drafter: Drafter, target: Model) -> Draft:
+    """A proposal cut to its `budget`, or an error that says what its drafter did wrong."""
+    name, vocab_size = f"{type(drafter).__name__}'s draft", target.vocab_size
     if not isinstance(draft, Draft):
         raise ValueError(f"{name} is a {type(draft).__name__}: return sb.Draft.chain(tokens)")
-    draft = draft.cut_to_depth(min(row.budget, drafter.max_nodes))
-    if len(draft) > drafter.max_nodes:
+    if len(draft.tokens) > budget:  # With fewer guesses it cannot be too deep.
+        draft = draft.cut_to_depth(budget)
+    if len(draft.tokens) > drafter.max_nodes:
         raise ValueError(f"{name} has {len(draft)} guesses, but max_nodes is {drafter.max_nodes}")
-    if isinstance(draft.tokens, OnDevice) and row.call.on_device:
-        return draft  # Checking its tokens would wait for them.
-    tokens = [token_id(name, token, vocab_size) for token in draft.tokens]
+    tokens = target.checked_ids(name, draft.tokens)
+    if not isinstance(tokens, tuple):  # They are still on a GPU.
+        return draft
     for token, probs in zip(tokens, draft.probs, strict=True):
         if probs is None:
             continue
@@ -136,13 +139,13 @@ def admit(draft: Draft, row: Row, drafter: Drafter) -> Draft:
             raise ValueError(f"{name} guesses {token}, which its own probs could not have drawn")
         if not abs((total := float(probs.sum())) - 1) < ROUNDING:
             raise ValueError(f"{name} has probs that add up to {total:.4g}, not 1")
-    return Draft.tree(tokens, draft.parents, draft.probs)
+    return Draft(tokens, tuple(draft.parents), tuple(draft.probs))
 
 
-def checked(verdict: Verdict, draft: Draft, row: Row) -> Verdict:
+def checked_verdict(verdict: Verdict, draft: Draft, target: Model) -> Verdict:
     """A rule's verdict, or an error if it would corrupt the cache."""
     path, token = verdict
     for parent, node in zip([ROOT, *path], path, strict=False):
         if node not in draft.children(parent):
             raise ValueError(f"the rule kept {path}, which is not a path of nodes from the root")
-    return Verdict(list(path), token_id("the rule's verdict", token, row.call.target.vocab_size))
+    return Verdict(list(path), *target.checked_ids("the rule's verdict", [token]))

@@ -1,22 +1,21 @@
 """What the loop asks of a model: read some tokens into a cache, and score what could come next.
 
-A subclass supplies the arithmetic, in `compute`. Slots, positions and masks are worked out here,
-the same way for every model.
+A subclass supplies the arithmetic, in `compute`. This module knows all that surrounds it, which is
+the same for every model: checking the ids, padding the rows, and asking the cache for a layout.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from specbook.core.arguments import token_id, whole_number
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout, as_chain, left_padded
-from specbook.gpu.transfer import OnDevice, ids_on
+from specbook.core.cache import Cache, Layout, Send
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
@@ -42,6 +41,44 @@ class Feed(NamedTuple):
     scored: int | None = None
 
 
+Compute = Callable[[Tensor, Layout, Cache, int], tuple[Tensor, Tensor]]
+"""From inputs [rows, tokens, ...] to logits and hidden states, as `Model.compute` does."""
+
+
+class Launcher:
+    """Starts a network's passes. This one just calls them, and `gpu/launcher.py` has the other."""
+
+    def __init__(self, send: Send = torch.as_tensor) -> None:
+        self.send = send
+
+    def run(
+        self,
+        compute: Compute,
+        inputs: Mapping[int, Tensor],
+        parents: Mapping[int, Sequence[int]],
+        scored: Mapping[int, int],
+        cache: Cache,
+    ) -> dict[int, Output]:
+        """One pass over each row's `inputs` [tokens, ...]. The rest are as in `Model.forward`."""
+        first = min(inputs)
+        rows = [inputs.get(row, inputs[first][:0]) for row in range(first, max(inputs) + 1)]
+        x = pad_sequence(rows, batch_first=True, padding_side="left") if rows[1:] else rows[0][None]
+        with cache.extending(parents, x.device, self.send) as layout:
+            logits, hidden = compute(x, layout, cache, max(scored.values()))
+        return {
+            row: Output(logits[row - first, -scored[row] :], hidden[row - first, -len(fed) :])
+            for row, fed in inputs.items()
+        }
+
+    def apply(self, function: Callable[[Tensor], Tensor], x: Tensor, key: Hashable) -> Tensor:
+        """`function(x)`, for a network with no cache. Calls with one `key` do the same steps."""
+        return function(x)
+
+    def for_head(self, name: str) -> "Launcher":
+        """What starts the passes of a one-layer head that runs beside this network."""
+        return self
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Model(ABC):
     """Weights and the facts about them. All state of a text lives in a `Cache`.
@@ -56,6 +93,7 @@ class Model(ABC):
         device, dtype: Where it computes, and in what precision.
         kernel: The name of the matrix product that it uses.
         stays_on_device: Whether guesses are made and judged on its device, unread by the host.
+        launcher: What starts its passes. `load` gives a model on a GPU another.
     """
 
     name: str
@@ -68,6 +106,7 @@ class Model(ABC):
     stays_on_device: bool = False
     eos_token_ids: tuple[int, ...] = ()
     tokenizer: "Tokenizer | None" = None
+    launcher: Launcher = field(default=Launcher(), init=False)
 
     @abstractmethod
     def compute(
@@ -120,33 +159,36 @@ class Model(ABC):
 
     def forward_rows(self, feeds: Mapping[int, Feed], cache: Cache) -> dict[int, Output]:
         """One pass over several rows of `cache`, each with its own feed, keyed by row."""
-        tokens, parents, scored = {}, {}, {}
+        ids, parents, scored = {}, {}, {}
         for row, feed in feeds.items():
-            ids, parents[row], scored[row] = self._checked(feed)
-            tokens[row] = ids_on(self.device, ids)
-        with cache.extending(parents, self.device) as layout:
-            texts = (cache.lineages[row].extended(parents[row]) for row in feeds)
-            if max(text.trunk for text in texts) > self.context_length:
+            tokens = self.checked_ids("tokens", feed.tokens)
+            if not tokens:
+                raise ValueError("tokens is empty")
+            ids[row] = self.launcher.send(tokens, device=self.device)
+            parents[row] = range(-1, len(tokens) - 1) if feed.parents is None else feed.parents
+            if len(parents[row]) != len(tokens):
+                raise ValueError(
+                    f"parents has {len(parents[row])} entries for {len(tokens)} tokens"
+                )
+            if feed.scored not in (None, 1):
+                whole_number("scored", feed.scored, at_least=1)
+            scored[row] = min(feed.scored or len(tokens), len(tokens))
+            # A full cache has a message of its own.
+            if (
+                self.context_length
+                < cache.trees[row].extended(parents[row]).trunk
+                <= cache.capacity
+            ):
                 raise ValueError(f"{self.name} reads at most {self.context_length} tokens")
-            logits, hidden = self.compute(left_padded(tokens), layout, cache, max(scored.values()))
-        first = layout.rows.start
-        return {
-            row: Output(logits[row - first, -scored[row] :], hidden[row - first, -len(fed) :])
-            for row, fed in tokens.items()
-        }
+        return self.launcher.run(self.compute, ids, parents, scored, cache)
 
-    def _checked(self, feed: Feed) -> tuple[Sequence[int], Sequence[int], int]:
-        """A feed's tokens, parents and scored count, with the defaults filled in."""
-        tokens = feed.tokens
-        if not isinstance(tokens, OnDevice):  # Those were picked from logits, so are in range.
-            tokens = [token_id("tokens", token, self.vocab_size) for token in tokens]
-        if not tokens:
-            raise ValueError("tokens is empty")
-        parents = as_chain(len(tokens)) if feed.parents is None else feed.parents
-        if len(parents) != len(tokens):
-            raise ValueError(f"parents has {len(parents)} entries for {len(tokens)} tokens")
-        scored = len(tokens) if feed.scored is None else feed.scored
-        return tokens, parents, min(whole_number("scored", scored, at_least=1), len(tokens))
+    def checked_ids(self, name: str, tokens: Sequence[int]) -> Sequence[int]:
+        """`tokens` as plain ids that it can read, or a `ValueError` about `name`."""
+        if hasattr(tokens, "on_device"):  # Those came from logits, and looking would mean a wait.
+            return tokens
+        if all(type(token) is int and 0 <= token < self.vocab_size for token in tokens):
+            return tuple(tokens)
+        return tuple(token_id(name, token, self.vocab_size) for token in tokens)
 
     @cached_property
     def token_names(self) -> dict[int, str]:
@@ -158,3 +200,8 @@ class Model(ABC):
         precision = str(self.dtype).removeprefix("torch.")
         details = f"{self.device}, {precision}, {self.kernel} kernel"
         return f"{type(self).__name__}({self.name}: {details})"
+
+
+def require_model(name: str, value: object) -> None:
+    if not isinstance(value, Model):
+        raise ValueError(f"{name} must be a model from sb.load(...), not {type(value).__name__}")

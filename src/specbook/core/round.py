@@ -8,7 +8,7 @@ from specbook.core.stopping import FinishReason
 
 @dataclass(frozen=True)
 class Round:
-    """One pass of the target, and what came of it. The first round is the prompt pass.
+    """One pass of the target, and what came of it. The first round is the prefill.
 
     Attributes:
         guesses: The draft's tokens.

@@ -1,18 +1,31 @@
 """The state of one call, and of each text in it. None of it outlives the call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
-from specbook.core.acceptance import Rule
+from specbook.core.acceptance import Rule, Verdict
 from specbook.core.cache import Cache
 from specbook.core.chance import Chance
-from specbook.core.model import Model
+from specbook.core.draft import Draft
+from specbook.core.model import Feed, Model, Output
+from specbook.core.plan import Plan
 from specbook.core.sampling import Sampling
 from specbook.core.stopping import Stopper
 
-Phase = Literal["draft", "verify", "accept", "host"]
-"""The parts of a round, in order. The last is bookkeeping: caches, text and stopping."""
+
+class Backend(NamedTuple):
+    """Where a call's tokens are picked: `HOST` in `loop.py`, or `DEVICE` in `gpu/backend.py`.
+
+    Attributes:
+        growth: Starts a row's `Growth`, given a plan and a depth.
+        accept: Gives each row's draft its verdict, from the target's outputs by row index.
+    """
+
+    growth: Callable[["Row", Plan, int], Any]
+    accept: Callable[
+        [Mapping["Row", Draft], Mapping[int, Output]], dict["Row", tuple[Draft, Verdict]]
+    ]
 
 
 @dataclass(eq=False)
@@ -24,8 +37,8 @@ class Call:
         cache: The target's cache, with a row for each text in flight.
         sampling: The settings that turn logits into probabilities.
         rule: The acceptance rule.
-        on_device: Whether that rule is applied on the target's device, so guesses may stay there.
-        announce: Told as each part of a round begins. A stopwatch listens here.
+        backend: Where guesses are picked, and that rule applied.
+        verify: The target's pass over the drafts. A drafter that has done part of it replaces it.
         state: Where a drafter keeps what its rows share, as `call.state[self]`.
     """
 
@@ -33,8 +46,8 @@ class Call:
     cache: Cache
     sampling: Sampling
     rule: Rule
-    on_device: bool = False
-    announce: Callable[[Phase], None] = lambda phase: None
+    backend: Backend
+    verify: Callable[[Mapping[int, Feed], Cache], dict[int, Output]]
     state: dict[object, Any] = field(default_factory=dict)
 
 

@@ -5,6 +5,7 @@ stops exactly where plain decoding does.
 """
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -13,32 +14,6 @@ if TYPE_CHECKING:
 FinishReason = Literal["stop", "length"]
 
 HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
-
-
-class Detokenizer:
-    """Turns tokens into text as they arrive. An emoji spans several, so some must wait."""
-
-    def __init__(self, tokenizer: "Tokenizer | None") -> None:
-        self.tokenizer = tokenizer
-        self.previous: list[int] = []
-        self.waiting: list[int] = []
-
-    def push(self, token: int, is_last: bool) -> str:
-        """The text that `token` completes."""
-        self.waiting.append(token)
-        # Some tokenizers drop a space that starts a text, so decode after the previous tokens.
-        text = self._decode(self.previous + self.waiting)[len(self._decode(self.previous)) :]
-        if not text or (text.endswith(HALF_A_CHARACTER) and not is_last):
-            return ""
-        self.previous, self.waiting = self.waiting, []
-        return text
-
-    def _decode(self, tokens: list[int]) -> str:
-        if self.tokenizer is None:
-            return ""
-        return self.tokenizer.decode(
-            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
 
 
 class Stopper:
@@ -54,7 +29,10 @@ class Stopper:
         self.remaining = limit
         self.end_tokens = end_tokens
         self.stop_strings = stop_strings
-        self.detokenizer = Detokenizer(tokenizer)
+        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
+        self.decode = (lambda _: "") if tokenizer is None else partial(tokenizer.decode, **options)
+        self.previous: list[int] = []
+        self.waiting: list[int] = []  # An emoji spans several tokens, so some must wait.
         self.unreleased = ""
         self.finish_reason: FinishReason | None = None if limit else "length"
 
@@ -65,13 +43,20 @@ class Stopper:
             self.finish_reason = "stop"
         elif self.remaining == 0:
             self.finish_reason = "length"
-        text = self.unreleased + self.detokenizer.push(token, self.finish_reason is not None)
+
+        self.waiting.append(token)
+        # Some tokenizers drop a space that starts a text, so decode after the previous tokens.
+        new = self.decode(self.previous + self.waiting)[len(self.decode(self.previous)) :]
+        text = self.unreleased
+        if new and (self.finish_reason or not new.endswith(HALF_A_CHARACTER)):
+            text, self.previous, self.waiting = text + new, self.waiting, []
 
         found = [text.index(stop) for stop in self.stop_strings if stop in text]
         if found:
             self.finish_reason = "stop"
             return text[: min(found)]
-        safe = len(text) if self.finish_reason else self._first_possible_stop(text)
+        may_stop_later = self.stop_strings and not self.finish_reason
+        safe = self._first_possible_stop(text) if may_stop_later else len(text)
         self.unreleased = text[safe:]
         return text[:safe]
 

@@ -4,9 +4,7 @@ from collections.abc import Mapping
 
 import torch
 
-from specbook.core.growth import Scorer
-from specbook.core.layout import as_chain
-from specbook.core.row import Row
+from specbook.core import Row, Scorer, as_chain
 from specbook.drafters.head import HeadDrafter, by_depth
 from specbook.heads.block import BlockHead
 
@@ -17,13 +15,13 @@ class BlockDrafter(HeadDrafter[BlockHead]):
     kind = "block"
 
     def scorer(self, depths: Mapping[Row, int]) -> Scorer:
-        (mounted, cache), depth = self.parts(depths), max(depths.values())
+        (runner, cache), depth = self.parts(depths), max(depths.values())
         texts = self.catch_up(depths)
-        blanks = mounted.head.blanks(torch.stack([text[-1:] for text in texts.values()]))
+        blanks = runner.head.blanks(torch.stack([text[-1:] for text in texts.values()]))
         joined = {
             index: torch.cat([text, *(blank[place] for blank in blanks[: depth - 1])])
             for place, (index, text) in enumerate(texts.items())
         }
         parents = {index: as_chain(len(fed)) for index, fed in joined.items()}
-        outputs = mounted.read(joined, parents, cache, scored=depth)
+        outputs = runner.read(joined, parents, cache, scored=depth)
         return by_depth({row: outputs[row.index].logits for row in depths})

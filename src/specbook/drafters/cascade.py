@@ -3,16 +3,13 @@
 Chapter 14 builds it.
 """
 
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter
+from specbook.core import Draft, Drafter, Model, Output, Row
 from specbook.core.growth import Node, children_of, draft_of
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
+from specbook.drafters.costs import USUAL_PRICES, Prices
 from specbook.drafters.model import refuse_other_tokenizer
-from specbook.drafters.prices import USUAL_PRICES, Prices
 from specbook.drafters.read_ahead import ReadAhead
 from specbook.heads.mtp import MTPHead
-from specbook.heads.runner import Mounted
+from specbook.heads.runner import HeadRunner
 
 CHILDREN = 3
 
@@ -30,7 +27,7 @@ class CascadeDrafter(Drafter):
         self, draft: Model, head: MTPHead | None = None, prices: Prices = USUAL_PRICES
     ) -> None:
         self.draft, self.prices, self.max_nodes = draft, prices, len(prices.slots)
-        self.head = None if head is None else Mounted(head, draft)
+        self.head = None if head is None else HeadRunner(head, draft)
 
     def check(self, target: Model) -> None:
         refuse_other_tokenizer(self.draft, target)
@@ -42,19 +39,19 @@ class CascadeDrafter(Drafter):
         row.state[self] = ReadAhead(self.draft, self.head, row.call.cache.capacity)
 
     def propose(self, row: Row, budget: int) -> Draft:
-        reader: ReadAhead = row.state[self]
-        reader.index.match(row.tokens)
+        ahead: ReadAhead = row.state[self]
+        ahead.index.match(row.tokens)
         nodes: list[Node] = []
         tip = Node(path=(), value=1.0)
         depth = min(budget, self.draft.context_length - len(row.tokens) + 1)
         for levels_left in reversed(range(depth)):
             text = [*row.tokens, *tip.path]
             # Going on or not may depend on the tip's token, since the tip stays either way.
-            if not reader.knows(text):
+            if not ahead.knows(text):
                 if tip.value < self.prices.draft_pass:
                     break
-                reader.read(text, ahead=levels_left)
-            children = list(children_of(tip, reader.logits[len(text)], row, CHILDREN))
+                ahead.read(text, ahead=levels_left)
+            children = list(children_of(tip, ahead.logits[len(text)], row, CHILDREN))
             ranked = sorted(nodes + children, key=lambda node: node.value, reverse=True)
             offers = zip(ranked, self.prices.slots, strict=False)
             nodes = [node for node, price in offers if node.value >= price]

@@ -1,23 +1,19 @@
 """Drafting with the target's own first layers. Chapter 9 builds it.
 
-The draft has no weights and no cache of its own. It writes into the target's cache, and leaves its
-states there, so that the verifying pass runs only the layers that the draft did not.
+The draft has no weights and no cache of its own. It writes into the target's cache, and keeps its
+states, so that the verifying pass runs only the layers that the draft did not.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from specbook.core import Cache, Call, Draft, Drafter, Feed, Level, Model, Output, Plan, Row
 from specbook.core.arguments import real_number, whole_number
-from specbook.core.cache import Cache, HeadStart
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter
-from specbook.core.growth import Growth, Level, Plan, grow
-from specbook.core.layout import as_chain
-from specbook.core.model import Model
-from specbook.core.row import Row
-from specbook.drafters.growing import ADAPTIVE_DEPTH
+from specbook.core.cache import as_chain
+from specbook.core.growth import ADAPTIVE_DEPTH, Growth, grow
 from specbook.models.llama import Llama
 
 Adapter = Callable[[Tensor], Tensor]
@@ -46,9 +42,7 @@ class EarlyExitDrafter(Drafter):
         self.layers = None if layers is None else whole_number("layers", layers, at_least=1)
         self.k = None if k is None else whole_number("k", k, at_least=0)
         if not (adapter is None or callable(adapter)):
-            raise ValueError(
-                f"adapter must be a function or a module, not {type(adapter).__name__}"
-            )
+            raise ValueError(f"adapter must be a function or module, not {type(adapter).__name__}")
         self.adapter = adapter
         doubt = real_number("min_confidence", min_confidence, at_most=1)
         self.plan = Plan.chain(ADAPTIVE_DEPTH, doubt) if self.k is None else Plan.chain(self.k)
@@ -71,12 +65,40 @@ class EarlyExitDrafter(Drafter):
         if draft:
             tokens = [row.tokens[-1], *draft.tokens]
             states.append(read_shallow(target, layers, tokens[-1:], cache, row.index))
-            cache.head_start = HeadStart(row.index, length, tokens, layers, torch.cat(states))
+            if ResumedPass not in row.call.state:  # One for all exits, since they share the cache.
+                row.call.verify = row.call.state[ResumedPass] = ResumedPass(target, row.call)
+            feed = Feed(tuple(tokens), list(as_chain(len(tokens))))
+            row.call.state[ResumedPass].done[row.index] = feed, layers, torch.cat(states)
         cache.rollback(length, row.index)  # This erases nothing: the keys and values stay.
         return draft
 
     def __repr__(self) -> str:
         return f"EarlyExitDrafter(layers={self.layers}, k={self.k})"
+
+
+class ResumedPass:
+    """A call's verifying pass, which starts at the exit if every row's draft has got that far.
+
+    Attributes:
+        done: For each row, what it fed the first layers, how many, and the states [tokens, width].
+    """
+
+    def __init__(self, target: Llama, call: Call) -> None:
+        self.target, self.whole_pass = target, call.verify
+        self.done: dict[int, tuple[Feed, int, Tensor]] = {}
+
+    def __call__(self, feeds: Mapping[int, Feed], cache: Cache) -> dict[int, Output]:
+        done, self.done = self.done, {}
+        exits = {layers for _, layers, _ in done.values()}
+        # Another drafter's guesses may have been used, or these may have been cut.
+        if len(exits) != 1 or {row: feed for row, (feed, _, _) in done.items()} != feeds:
+            return self.whole_pass(feeds, cache)
+        deep = replace(self.target, blocks=self.target.blocks[exits.pop() :])
+        deep.embed = lambda states: states  # type: ignore[method-assign, assignment]
+        states = {row: states for row, (_, _, states) in done.items()}
+        counts = {row: len(each) for row, each in states.items()}
+        parents = {row: as_chain(count) for row, count in counts.items()}
+        return deep.launcher.run(deep.compute, states, parents, counts, cache)
 
 
 def exit_of(target: Model, layers: int | None) -> tuple[Llama, int]:

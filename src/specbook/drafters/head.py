@@ -11,18 +11,12 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from specbook.core.cache import Cache
-from specbook.core.draft import ROOT
-from specbook.core.drafter import Verification
-from specbook.core.growth import Plan, Scorer
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
-from specbook.drafters.growing import ADAPTIVE_DEPTH, GrowingDrafter
-from specbook.gpu.transfer import ids_on
+from specbook.core import ROOT, Cache, Model, Output, Plan, Row, Verification, require_model
+from specbook.core.growth import ADAPTIVE_DEPTH, GrowingDrafter, Scorer
 from specbook.heads.decoder import DecoderHead
 from specbook.heads.file import load_head, shipped_path
 from specbook.heads.head import Head
-from specbook.heads.runner import H, Mounted
+from specbook.heads.runner import H, HeadRunner
 
 USUAL_WIDTH = 3
 
@@ -62,23 +56,21 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
             name = type(self).__name__
             raise ValueError(f"head must be a {self.kind} head for {name}.load(...), not {given}")
         self.head, self.may_narrow = head, width is None
-        left_to_us = (k, width, nodes, min_confidence) == (None,) * 4
+        has_no_setting = (k, width, nodes, min_confidence) == (None,) * 4
         if width is None:
             width = USUAL_WIDTH if k is None else 1
         if nodes is None and k is None and not isinstance(width, list | tuple):
             nodes = ADAPTIVE_DEPTH
-        super().__init__(k, width, nodes, min_confidence, left_to_us)
+        super().__init__(k, width, nodes=nodes, min_confidence=min_confidence)
+        self.left_to_us = has_no_setting
         if not self.any_depth and (self.k or 0) > head.depth:
             raise ValueError(f"k is {self.k}, but this {head.kind} head guesses {head.depth} deep")
-        self.mounted: WeakKeyDictionary[Model, Mounted[H]] = WeakKeyDictionary()
+        self.runners: WeakKeyDictionary[Model, HeadRunner[H]] = WeakKeyDictionary()
 
     @classmethod
     def load(cls, target: Model, path: str | Path | None = None, **settings: Any) -> Self:
         """The head at `path`, checked against `target`. None is the one that ships, for 135M."""
-        if not isinstance(target, Model):
-            raise ValueError(
-                f"target must be a model from sb.load(...), not {type(target).__name__}"
-            )
+        require_model("target", target)
         head: Any = load_head(shipped_path(cls.kind) if path is None else path)
         drafter = cls(head, **settings)
         drafter.check(target)
@@ -87,8 +79,8 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
     def check(self, target: Model) -> None:
         if self.width > 1 and not self.may_narrow:
             target.check_trees()
-        if target not in self.mounted:
-            self.mounted[target] = Mounted(self.head, target)
+        if target not in self.runners:
+            self.runners[target] = HeadRunner(self.head, target)
 
     def plan_for(self, target: Model) -> Plan:
         return self.plan_with(target, self.max_nodes, self.width if target.reads_trees else 1)
@@ -101,7 +93,7 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         if self not in call.state:
             plan = self.plan_for(call.target)
             room = max(min(plan.width, plan.nodes) * len(plan.children), self.head.depth)
-            call.state[self] = Cache(call.cache.capacity + room, rows=len(call.cache.lineages))
+            call.state[self] = Cache(call.cache.capacity + room, rows=len(call.cache.trees))
         # The target's states that the head has not read.
         row.state[self] = list(prompt_pass.hidden)
 
@@ -109,10 +101,10 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         kept = [verification.hidden[node + 1] for node in (ROOT, *verification.path)]
         row.state[self] += list(torch.stack(kept))  # A copy, which frees the rest of the pass.
 
-    def parts(self, rows: Iterable[Row]) -> tuple[Mounted[H], Cache]:
+    def parts(self, rows: Iterable[Row]) -> tuple[HeadRunner[H], Cache]:
         """The head as it runs beside these rows' target, and its own cache."""
         call = next(iter(rows)).call
-        return self.mounted[call.target], call.state[self]
+        return self.runners[call.target], call.state[self]
 
     def catch_up(self, rows: Collection[Row]) -> dict[int, Tensor]:
         """Drop the old guesses. Returns each row's unread text, joined [tokens, width]."""
@@ -130,7 +122,9 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         """Each row's `states` [tokens, width] joined with the tokens after them, by row index."""
         head, target = self.parts(states)[0].head, next(iter(states)).call.target
         assert isinstance(head, DecoderHead)
-        ids = torch.cat([ids_on(target.device, following[row]) for row in states])
+        ids = torch.cat(
+            [target.launcher.send(following[row], device=target.device) for row in states]
+        )
         joined = head.join(torch.cat(list(states.values())), target.embed(ids[None])[0])
         parts = joined.split([len(each) for each in states.values()])
         return {row.index: part for row, part in zip(states, parts, strict=True)}

@@ -3,10 +3,8 @@
 Every position is guessed at once, and no pass is spent on drafting. Chapter 9 builds it.
 """
 
+from specbook.core import ROOT, Draft, Drafter, Row, Verification
 from specbook.core.arguments import whole_number
-from specbook.core.draft import ROOT, Draft
-from specbook.core.drafter import Drafter, Verification
-from specbook.core.row import Row
 
 
 class JacobiDrafter(Drafter):

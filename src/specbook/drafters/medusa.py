@@ -5,8 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from specbook.core.growth import Scorer
-from specbook.core.row import Row
+from specbook.core import Row, Scorer
 from specbook.drafters.head import HeadDrafter, by_depth
 from specbook.heads.medusa import MedusaHead
 
@@ -17,18 +16,15 @@ class MedusaDrafter(HeadDrafter[MedusaHead]):
     kind = "medusa"
 
     def scorer(self, depths: Mapping[Row, int]) -> Scorer:
-        (mounted, _), depth = self.parts(depths), max(depths.values())
+        (runner, _), depth = self.parts(depths), max(depths.values())
         newest = torch.stack([row.state[self][-1] for row in depths])
         for row in depths:
             row.state[self] = []
 
-        def guess(hidden: Tensor) -> tuple[Tensor]:
+        def guess(hidden: Tensor) -> Tensor:
             """From states [rows, width] to logits [rows, depth, vocab]."""
-            states = [mounted.head.guess(hidden, level) for level in range(1, depth + 1)]
-            return (mounted.logits(torch.stack(states, dim=1)),)
+            states = [runner.head.guess(hidden, level) for level in range(1, depth + 1)]
+            return runner.logits(torch.stack(states, dim=1))
 
-        if mounted.graphs:
-            (logits,) = mounted.graphs.replay((len(newest), depth), guess, [newest])
-        else:
-            (logits,) = guess(newest)
+        logits = runner.launcher.apply(guess, newest, key=(len(newest), depth))
         return by_depth(dict(zip(depths, logits, strict=True)))

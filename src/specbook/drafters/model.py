@@ -1,13 +1,23 @@
-"""Drafting with a smaller model that shares the target's tokenizer. See chapters 4 and 8."""
+"""Drafting with a smaller model that shares the target's tokenizer. See chapters 4 and 8.
+
+It knows how to keep the draft model's own cache in step with the text. `core/growth.py` picks the
+guesses from its logits.
+"""
 
 from collections.abc import Mapping, Sequence
 
-from specbook.core.growth import Plan, Scorer
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
-from specbook.drafters.growing import GrowingDrafter
-from specbook.drafters.node_budget import measured_budget
-from specbook.drafters.reader import Reader
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from specbook.core import Cache, Call, Feed, Model, Output, Row, Verification, require_model
+from specbook.core.growth import GrowingDrafter, Scorer
+from specbook.core.plan import Level, Path, Plan
+from specbook.drafters.costs import measured_budget
+from specbook.gpu.transfer import ids_below
+
+FAR_BEHIND = 16
+"""A row with more unread tokens than this reads them alone, so as not to pad the others."""
 
 
 class ModelDrafter(GrowingDrafter):
@@ -28,8 +38,6 @@ class ModelDrafter(GrowingDrafter):
     On a CUDA GPU, a drafter given none of these settings makes a fixed chain of three guesses.
     """
 
-    usual_confidence = 0.35
-
     def __init__(
         self,
         draft: Model,
@@ -39,11 +47,9 @@ class ModelDrafter(GrowingDrafter):
         nodes: int | None = None,
         min_confidence: float | None = None,
     ) -> None:
-        if not isinstance(draft, Model):
-            raise ValueError(f"draft must be a model from sb.load(...), not {type(draft).__name__}")
+        require_model("draft", draft)
         self.draft = draft
-        left_to_us = (k, width, nodes, min_confidence) == (None, 1, None, None)
-        super().__init__(k, width, nodes, min_confidence, left_to_us)
+        super().__init__(k, width, nodes=nodes, min_confidence=min_confidence)
 
     def plan_for(self, target: Model) -> Plan:
         nodes = measured_budget(target, self.draft) if self.nodes is None else self.nodes
@@ -61,8 +67,23 @@ class ModelDrafter(GrowingDrafter):
         if self not in call.state:
             plan, longest = self.plan_for(call.target), call.cache.capacity
             room_for_guesses = min(plan.width, plan.nodes) * min(len(plan.children), longest)
-            call.state[self] = Reader(self.draft, call, room_for_guesses)
-        call.state[self].forget(row)
+            call.state[self] = DraftRunner(self.draft, call, room_for_guesses)
+        # The row may be taking another text's place.
+        call.state[self].cache.rollback(0, row.index)
+        call.state[self].slots[row.index] = {}
+
+    def observe(self, row: Row, verification: Verification) -> None:
+        """Keep the guesses that became text, so that the draft model need not read them again."""
+        runner: DraftRunner = row.call.state[self]
+        if slots := runner.slots[row.index]:
+            agreed: Path = ()
+            # Never the newest token, because logits come only from reading at least one.
+            for token in row.tokens[slots[()] + 1 : -1]:
+                if (*agreed, token) not in slots:
+                    break
+                agreed += (token,)
+            runner.cache.keep_path(slots[agreed], row.index)
+            slots.clear()
 
     def deepest(self, row: Row) -> int:
         return self.draft.context_length - len(row.tokens) + 1
@@ -72,6 +93,52 @@ class ModelDrafter(GrowingDrafter):
 
     def __repr__(self) -> str:
         return f"ModelDrafter({self.draft.name}, {self._settings()})"
+
+
+class DraftRunner:
+    """What `draft` has read of each row of `call`: some of its text, then a tree of guesses.
+
+    It reads whatever text it lacks, so it can sit out any number of rounds.
+
+    Attributes:
+        slots: For each row, where its guesses lie. The empty path is the last token of text read.
+    """
+
+    def __init__(self, draft: Model, call: Call, room_for_guesses: int) -> None:
+        self.draft, self.target = draft, call.target
+        longest = min(call.cache.capacity, draft.context_length)
+        self.cache = Cache(longest + room_for_guesses, rows=len(call.cache.trees))
+        self.slots: dict[int, dict[Path, int]] = {}
+        self.most_shared = FAR_BEHIND if draft.reads_trees else 0
+
+    def score(self, levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
+        """The logits [nodes, target's vocab] after the nodes of each row's level."""
+        surplus = self.target.vocab_size - self.draft.vocab_size
+        together: dict[int, Feed] = {}
+        outputs: dict[int, Output] = {}
+        for row, level in levels.items():
+            slots, cached = self.slots[row.index], self.cache.trees
+            if level.depth == 0:
+                if slots:  # No `observe` came after the last draft, so its guesses are still there.
+                    self.cache.keep_path(slots[()], row.index)
+                self.slots[row.index] = {(): len(row.tokens) - 1}
+                feed = Feed(row.tokens[len(cached[row.index]) :], scored=1)
+            else:  # Guesses that stay on a GPU have no paths, so the accepted ones are read again.
+                slots |= {path: len(cached[row.index]) + n for n, path in enumerate(level.paths)}
+                feed = Feed(level.tokens, level.parents)
+            if surplus > 0:  # An id that it lacks can spoil its guesses, but never the text.
+                feed = feed._replace(tokens=ids_below(self.draft.vocab_size, feed.tokens))
+            if len(feed.tokens) > self.most_shared:
+                outputs |= self.draft.forward_rows({row.index: feed}, self.cache)
+            else:
+                together[row.index] = feed
+        if together:
+            outputs |= self.draft.forward_rows(together, self.cache)
+
+        logits = {row: outputs[row.index].logits.to(self.target.device) for row in levels}
+        if surplus:  # Negative padding cuts.
+            return {r: functional.pad(x, (0, surplus), value=-torch.inf) for r, x in logits.items()}
+        return logits
 
 
 def refuse_other_tokenizer(draft: Model, target: Model) -> None:

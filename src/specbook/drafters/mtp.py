@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from specbook.core.growth import Level, Scorer
-from specbook.core.layout import as_chain
-from specbook.core.row import Row
+from specbook.core import Level, Row, Scorer, as_chain
 from specbook.drafters.head import HeadDrafter
 from specbook.heads.mtp import MTPHead
 
@@ -18,7 +16,7 @@ class MTPDrafter(HeadDrafter[MTPHead]):
     any_depth = True
 
     def scorer(self, depths: Mapping[Row, int]) -> Scorer:
-        mounted, cache = self.parts(depths)
+        runner, cache = self.parts(depths)
         states: dict[Row, Tensor] = {}  # Each row's guessed states [nodes, width], a level above.
 
         def score(levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
@@ -34,7 +32,7 @@ class MTPDrafter(HeadDrafter[MTPHead]):
                 }
                 joined = self.join(above, {row: level.tokens for row, level in levels.items()})
                 scored = max(map(len, parents.values()))
-            outputs = mounted.read(joined, parents, cache, scored)
+            outputs = runner.read(joined, parents, cache, scored)
             states.update({row: outputs[row.index].hidden for row in levels})
             return {row: outputs[row.index].logits for row in levels}
 

@@ -5,11 +5,8 @@ It needs no second model. Chapter 7 builds it.
 
 from collections.abc import Sequence
 
+from specbook.core import Draft, Drafter, Output, Row
 from specbook.core.arguments import whole_number
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter
-from specbook.core.model import Output
-from specbook.core.row import Row
 
 DEPTH_BY_MATCH = (0, 1, 3, 5, 5, 5)
 """How many guesses a match of 0, 1, 2, ... tokens earns. Chosen on the tuning prompts."""

@@ -5,16 +5,15 @@ When they are right, the answer is already there. The logits are the same either
 """
 
 from collections.abc import Sequence
+from os.path import commonprefix
 
 import torch
 from torch import Tensor
 
-from specbook.core.cache import Cache
-from specbook.core.model import Model
+from specbook.core import Cache, Model
 from specbook.drafters.ngram import NGramIndex
-from specbook.gpu.transfer import ids_on
 from specbook.heads.mtp import MTPHead
-from specbook.heads.runner import Mounted
+from specbook.heads.runner import HeadRunner
 
 TRUSTED_MATCH = 2
 HEAD_GUESSES, HEAD_CONFIDENCE = 3, 0.4
@@ -29,7 +28,7 @@ class ReadAhead:
         logits: Its logits [vocab] after the tokens of its last pass, by the length of the line.
     """
 
-    def __init__(self, draft: Model, head: Mounted[MTPHead] | None, capacity: int) -> None:
+    def __init__(self, draft: Model, head: HeadRunner[MTPHead] | None, capacity: int) -> None:
         self.draft, self.head = draft, head
         self.cache, self.head_cache = Cache(capacity), Cache(capacity)
         self.index = NGramIndex()
@@ -43,7 +42,7 @@ class ReadAhead:
 
     def read(self, text: list[int], ahead: int) -> None:
         """One pass over what is new in `text`, and over up to `ahead` guesses after it."""
-        shared = _shared_length(self.line, text[:-1])
+        shared = len(commonprefix([self.line, text[:-1]]))  # noqa: RUF071 (these are no paths)
         self.cache.rollback(shared)
         del self.states[shared:]
         # The head's slot i holds token i + 1.
@@ -62,11 +61,11 @@ class ReadAhead:
             return []
         return self._head_guesses(self.head, text, min(count, HEAD_GUESSES))
 
-    def _head_guesses(self, mounted: Mounted[MTPHead], text: list[int], count: int) -> list[int]:
-        head, read, known = mounted.head, self.head_cache.length(), len(self.states)
+    def _head_guesses(self, runner: HeadRunner[MTPHead], text: list[int], count: int) -> list[int]:
+        head, read, known = runner.head, self.head_cache.length(), len(self.states)
 
         def step(states: Tensor, following: Sequence[int]) -> Tensor:
-            embedded = self.draft.embed(ids_on(states.device, following)[None])[0]
+            embedded = self.draft.embed(torch.tensor([following], device=states.device))[0]
             return head.read(head.join(states, embedded), self.head_cache)[-1:]
 
         if len(text) - known > HEAD_GUESSES:  # The draft model is too far behind to be of help.
@@ -76,15 +75,10 @@ class ReadAhead:
             state = step(state, [token])
         guesses, confidence = [], 1.0
         while True:
-            probability, place = mounted.output(state)[0].softmax(-1).max(0)
+            probability, place = runner.output(state)[0].softmax(-1).max(0)
             guesses.append(int(head.vocabulary[place]))
             confidence *= float(probability)
             if len(guesses) == count or confidence < HEAD_CONFIDENCE:
                 self.head_cache.rollback(known)
                 return guesses
             state = step(state, guesses[-1:])
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((place for place, (a, b) in pairs if a != b), min(len(first), len(second)))

@@ -8,11 +8,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
+from specbook.core import ROOT, Draft, Drafter, Model, Output, Row, Verification
 from specbook.core.arguments import real_number, whole_number
-from specbook.core.draft import ROOT, Draft
-from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
 
 Followers = dict[int, list[tuple[int, float]]]
 """For a token, the target's favourites when it last read that token, with their probabilities."""

@@ -1,8 +1,8 @@
 """The greedy and sampling rules again, with no branch on any token. Chapter 12 builds the idea.
 
-`acceptance` walks down the tree, and asks the device a question at every step. Here every node is
-judged at once, as if its parent had been kept, and masks pick out the path. The host then reads
-the outcome of a whole round, for all of its rows, in one go.
+`core/acceptance.py` walks down the tree, and asks the device a question at every step. Here every
+node is judged at once, as if its parent had been kept, and masks pick out the path. The host then
+reads the outcome of a whole round, for all of its rows, in one go.
 """
 
 from collections.abc import Mapping
@@ -13,50 +13,52 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from specbook.core.acceptance import Verdict, residual
-from specbook.core.draft import Draft
-from specbook.core.row import Row
+from specbook.core import Draft, Output, Row, Verdict
+from specbook.core.acceptance import residual
 from specbook.core.sampling import BAD_LOGITS
-from specbook.gpu.transfer import ids_on, send
+from specbook.gpu.draws import draw_passes, draw_tokens
+from specbook.gpu.transfer import send
 
 
-class Family(NamedTuple):
+class TreeMasks(NamedTuple):
     """A draft's shape as tensors, which the host can make without knowing any token.
 
     Attributes:
-        judge: [nodes], the row of the target's logits that judges each node: its parent's.
-        elders: [nodes, nodes], True at [i, j] if j is a sibling that is tried before i.
-        line: [nodes, nodes], True at [i, j] if j is i or one of its ancestors.
+        parent_rows: [nodes], the row of the target's logits that judges each node: its parent's.
+        earlier_siblings: [nodes, nodes], True at [i, j] if j is a sibling that is tried before i.
+        ancestors: [nodes, nodes], True at [i, j] if j is i or one of its ancestors.
         by_rank: The first children [nodes of that rank], then the second children, and so on.
     """
 
-    judge: Tensor
-    elders: Tensor
-    line: Tensor
+    parent_rows: Tensor
+    earlier_siblings: Tensor
+    ancestors: Tensor
     by_rank: list[Tensor]
 
 
 @lru_cache(maxsize=256)
-def family_of(parents: tuple[int, ...], device: torch.device) -> Family:
-    judge = torch.tensor(parents, dtype=torch.long) + 1
-    elders = (judge[:, None] == judge).tril(-1)
+def masks_of(parents: tuple[int, ...], device: torch.device) -> TreeMasks:
+    parent_rows = torch.tensor(parents, dtype=torch.long) + 1
+    earlier_siblings = (parent_rows[:, None] == parent_rows).tril(-1)
     shape = Draft.tree([0] * len(parents), parents)
-    line = torch.zeros_like(elders)
+    ancestors = torch.zeros_like(earlier_siblings)
     for node in range(len(parents)):
-        line[node, shape.path_to(node)] = True
+        ancestors[node, shape.path_to(node)] = True
     ranks = [parents[:node].count(parent) for node, parent in enumerate(parents)]
     by_rank = [
         send([node for node, rank in enumerate(ranks) if rank == wanted], device)
         for wanted in sorted(set(ranks))
     ]
-    return Family(send(judge, device), send(elders, device), send(line, device), by_rank)
+    return TreeMasks(
+        send(parent_rows, device), send(earlier_siblings, device), send(ancestors, device), by_rank
+    )
 
 
-def judge_on_device(
-    drafts: Mapping[Row, Draft], logits: Mapping[Row, Tensor]
+def accept_on_device(
+    drafts: Mapping[Row, Draft], outputs: Mapping[int, Output]
 ) -> dict[Row, tuple[Draft, Verdict]]:
-    """Each row's draft, now read, and its verdict, given its `logits` [nodes + 1, vocab]."""
-    outcomes = [outcome_of(draft, logits[row], row) for row, draft in drafts.items()]
+    """Each row's draft, now read, and its verdict."""
+    outcomes = [outcome_of(draft, outputs[row.index].logits, row) for row, draft in drafts.items()]
     numbers = iter(torch.cat(outcomes).tolist())  # The round's one wait.
     judged = {}
     for row, draft in drafts.items():
@@ -70,34 +72,34 @@ def judge_on_device(
 
 def outcome_of(draft: Draft, logits: Tensor, row: Row) -> Tensor:
     """[3 + nodes]: whether the logits are usable, `path_end`, the target's token, the guesses."""
-    family, sampling = family_of(tuple(draft.parents), logits.device), row.call.sampling
-    tokens = ids_on(logits.device, draft.tokens)
+    masks, sampling = masks_of(tuple(draft.parents), logits.device), row.call.sampling
+    tokens = send(draft.tokens, logits.device, torch.long)
     if sampling.greedy:
         favourites = logits.argmax(-1)
-        end = path_end(tokens == favourites[family.judge], family)
+        end = path_end(tokens == favourites[masks.parent_rows], masks)
         own_token = favourites[end]
     else:
-        chances, leftover = acceptance_chances(draft, tokens, sampling.shaped(logits), family)
-        end = path_end(row.chance.bernoulli_each(chances), family)
-        own_token = row.chance.categorical_each(leftover[end])
+        chances, leftover = acceptance_chances(draft, tokens, sampling.shaped(logits), masks)
+        end = path_end(draw_passes(row.chance, draft, chances), masks)
+        own_token = draw_tokens(row.chance, leftover[end])
     is_finite = logits.amax(-1).isfinite().all()
     return torch.cat([is_finite.long()[None], end, own_token, tokens])
 
 
-def path_end(passes: Tensor, family: Family) -> Tensor:
+def path_end(passes: Tensor, masks: TreeMasks) -> Tensor:
     """[1]: the last kept node plus one, or 0, given which nodes pass their own test [nodes]."""
-    chosen = passes & ~(family.elders & passes).any(1)
-    kept = (chosen | ~family.line).all(1)
+    chosen = passes & ~(masks.earlier_siblings & passes).any(1)
+    kept = (chosen | ~masks.ancestors).all(1)
     numbers = torch.arange(1, len(kept) + 1, device=kept.device)
     return functional.pad(kept * numbers, (1, 0)).amax(0, keepdim=True)
 
 
 def acceptance_chances(
-    draft: Draft, tokens: Tensor, target_probs: Tensor, family: Family
+    draft: Draft, tokens: Tensor, target_probs: Tensor, masks: TreeMasks
 ) -> tuple[Tensor, Tensor]:
-    """Each node's p / q [nodes], if its elders were rejected, and what is left [nodes + 1, vocab].
+    """Each node's p / q [nodes], if its earlier siblings were rejected, and what is left.
 
-    What is left after a node is the distribution to draw from if all its children are rejected.
+    That is [nodes + 1, vocab]: what to draw from after a node, if all its children are rejected.
     """
     chances, wanted = target_probs.new_zeros(len(draft)), target_probs
     draft_probs = target_probs.new_zeros(len(draft), target_probs.shape[-1])
@@ -105,9 +107,9 @@ def acceptance_chances(
     for node, probs in enumerate(draft.probs):
         if probs is not None:
             draft_probs[node] = probs
-    for nodes in family.by_rank:  # No two nodes of one rank share a parent.
-        judges, guesses = family.judge[nodes], tokens[nodes][:, None]
-        p, q = wanted[judges], draft_probs[nodes]
+    for nodes in masks.by_rank:  # No two nodes of one rank share a parent.
+        above, guesses = masks.parent_rows[nodes], tokens[nodes][:, None]
+        p, q = wanted[above], draft_probs[nodes]
         chances = chances.index_copy(0, nodes, (p.gather(1, guesses) / q.gather(1, guesses))[:, 0])
-        wanted = wanted.index_copy(0, judges, residual(p, q))
+        wanted = wanted.index_copy(0, above, residual(p, q))
     return chances, wanted

@@ -4,29 +4,33 @@ The shape settles every size and mask in advance, so the host can queue all the 
 verifying pass behind them, while the device is still working on the first.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from specbook.core.draft import ROOT, Draft
-from specbook.core.growth import Level, Plan
-from specbook.core.row import Row
-from specbook.gpu.transfer import OnDevice
+from specbook.core import ROOT, Draft, Growth, Level, Plan, Row
+from specbook.gpu.draws import draw_tokens
+from specbook.gpu.transfer import UnreadIds
 
 
-class FixedGrowth:
-    """The first `depth` levels of a plan that `is_fixed`, to follow `row.tokens`."""
+def growth_on_device(row: Row, plan: Plan, depth: int) -> Growth:
+    """A shape that follows the guesses needs the host to see them."""
+    return FixedGrowth(row, plan, depth) if plan.is_fixed else Growth(row, plan, depth)
+
+
+class FixedGrowth(Growth):
+    """The first `depth` levels of a plan that `is_fixed`."""
 
     def __init__(self, row: Row, plan: Plan, depth: int) -> None:
-        self.row, self.children = row, plan.children[: max(depth, 0)]
+        super().__init__(row, plan, depth)
         self.tokens: list[Tensor] = []
         self.parents: list[int] = []
         self.probs: list[Tensor | None] = []
-        self.level: Level | None = Level() if self.children else None
 
     def extend(self, logits: Tensor) -> None:
-        """Add a level, given the `logits` [frontier, vocab] after the last one."""
         above, vocab_size = logits.shape
-        count = min(self.children[len(self.tokens)], vocab_size)
+        count = min(self.plan.children[len(self.tokens)], vocab_size)
         if self.row.call.sampling.greedy:
             tokens = logits.argmax(-1) if count == 1 else logits.topk(count).indices
             self.probs += [None] * (above * count)
@@ -36,14 +40,11 @@ class FixedGrowth:
 
         places = [place for place in range(-above, 0) for _ in range(count)]
         self.parents += [max(len(self.parents) + place, ROOT) for place in places]
-        depth = len(self.tokens)
-        is_done = depth == len(self.children)
-        self.level = None if is_done else Level(depth, OnDevice(self.tokens[-1]), places, paths=())
-
-    def draft(self) -> Draft:
-        if not self.tokens:
-            return Draft()
-        return Draft(OnDevice(torch.cat(self.tokens)), tuple(self.parents), tuple(self.probs))
+        if len(self.tokens) < self.depth:
+            self.level = Level(len(self.tokens), UnreadIds(self.tokens[-1]), places, paths=())
+        else:
+            guesses: Any = UnreadIds(torch.cat(self.tokens))
+            self.level, self.draft = None, Draft(guesses, tuple(self.parents), tuple(self.probs))
 
     def _sample(self, logits: Tensor, count: int) -> Tensor:
         """`count` draws [frontier, count] without replacement after each of `logits`."""
@@ -54,7 +55,7 @@ class FixedGrowth:
             total = undrawn.sum(-1, keepdim=True)
             # If top-k has left no new token, repeat one. That wastes a node, and stays exact.
             drawn_from.append((undrawn / total).where(total > 0, probs))
-            tokens.append(self.row.chance.categorical_each(drawn_from[-1]))
+            tokens.append(draw_tokens(self.row.chance, drawn_from[-1]))
             undrawn = undrawn.scatter(1, tokens[-1][:, None], 0.0)
         self.probs += [each[parent] for parent in range(len(logits)) for each in drawn_from]
         return torch.stack(tokens, dim=1)

@@ -4,48 +4,70 @@ The host queues work and runs on. It must stop for the queue to empty whenever i
 back, and also when it sends one the usual way, with `torch.tensor(values, device=...)`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+READS = ("item", "tolist", "cpu", "__bool__", "__int__", "__float__", "__index__")
+
+
+class UnreadIds(Sequence[int]):
+    """Token ids `on_device` [tokens], which act as a tuple. Looking at one means a wait."""
+
+    def __init__(self, on_device: Tensor) -> None:
+        self.on_device = on_device
+
+    @cached_property
+    def _read(self) -> tuple[int, ...]:
+        return tuple(self.on_device.tolist())
+
+    def __len__(self) -> int:
+        return len(self.on_device)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read[index]
+
+    def __add__(self, after: tuple[int, ...]) -> tuple[int, ...]:
+        return self._read + tuple(after)
+
+    def __radd__(self, before: tuple[int, ...]) -> "UnreadIds":
+        ids = self.on_device
+        return UnreadIds(torch.cat([send(before, ids.device, ids.dtype), ids]))
 
 
 def send(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """`values`, which are numbers or a CPU tensor, as a tensor on `device`."""
+    """`values`, which are numbers, a CPU tensor or `UnreadIds`, as a tensor on `device`."""
+    if isinstance(values, UnreadIds):
+        return values.on_device.to(device)
     on_host = torch.as_tensor(values, dtype=dtype)
     if device.type == "cuda":  # A copy from pinned memory takes its turn in the queue.
         return on_host.pin_memory().to(device, non_blocking=True)
     return on_host.to(device)
 
 
-class OnDevice(Sequence[int]):
-    """Token `ids` [tokens] that the host has not read. Looking at one reads them, and so waits."""
-
-    def __init__(self, ids: Tensor) -> None:
-        self.ids = ids
-
-    @cached_property
-    def _read(self) -> tuple[int, ...]:
-        return tuple(self.ids.tolist())
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._read[index]
+def ids_below(size: int, tokens: Sequence[int]) -> Sequence[int]:
+    """`tokens` with 0 in the place of each id of `size` or more. Unread ones stay so."""
+    if isinstance(tokens, UnreadIds):
+        return UnreadIds(tokens.on_device * (tokens.on_device < size))
+    return [token if token < size else 0 for token in tokens]
 
 
-def ids_on(device: torch.device, tokens: Sequence[int]) -> Tensor:
-    """`tokens` as a tensor [tokens] on `device`, wherever they are now."""
-    if isinstance(tokens, OnDevice):
-        return tokens.ids.to(device)
-    return send(tokens, device, torch.long)
+class _ReadCounter(TorchFunctionMode):
+    count = 0
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.count += function in [getattr(Tensor, name) for name in READS]
+        return function(*args, **(kwargs or {}))
 
 
-def prepend(token: int, tokens: Sequence[int]) -> Sequence[int]:
-    """`token` and then `tokens`, which stay unread if they are."""
-    if isinstance(tokens, OnDevice):
-        return OnDevice(torch.cat([tokens.ids.new_full((1,), token), tokens.ids]))
-    return [token, *tokens]
+def count_reads(work: Callable[[], object]) -> int:
+    """How often `work` reads a tensor's values into Python. On a GPU, each read is a wait."""
+    with _ReadCounter() as counter:
+        work()
+    return counter.count

@@ -5,11 +5,10 @@ import math
 import torch
 from torch import Tensor, nn
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout, as_chain
+from specbook.core import Cache, Layout, as_chain
 from specbook.heads.head import EPSILON, Head, Norm, linear
 from specbook.heads.identity import Identity
-from specbook.models.llama import Block, RMSNorm, Rotation, run_blocks
+from specbook.models.llama import Block, RMSNorm, run_blocks
 
 HEAD_SIZE, ROPE_BASE = 64, 10_000
 
@@ -49,8 +48,7 @@ class DecoderHead(Head):
         )
         exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
         frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
-        rotation = Rotation.at(layout.positions, frequencies, x.dtype)
-        return self.output_norm(run_blocks([block], x, rotation, layout, cache))
+        return self.output_norm(run_blocks([block], x, frequencies, layout, cache))
 
     def read(self, x: Tensor, cache: Cache, parents: list[int] | None = None) -> Tensor:
         """`decode` for one text: add `x` [tokens, width] to `cache`, as a chain or as a tree."""

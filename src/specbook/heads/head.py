@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from specbook.core import Model
 from specbook.core.arguments import whole_number
-from specbook.core.model import Model
 from specbook.heads.identity import Identity
 
 EPSILON = 1e-6

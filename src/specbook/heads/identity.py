@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.heads.storage import tensors_under
 
 PROBE_TOKENS = 8

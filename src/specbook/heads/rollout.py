@@ -7,8 +7,7 @@ sees what it would see when drafting: the text up to its anchor, and its own dra
 import torch
 from torch import Tensor
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout
+from specbook.core import Cache, Layout
 
 
 class GrowingCache(Cache):
@@ -34,4 +33,4 @@ def rollout_layout(length: int, anchors: Tensor, depth: int) -> Layout:
     mask = torch.cat([sees_text, sees_own_draft], dim=1)
     slots = torch.arange(mask.shape[1] - len(starts), mask.shape[1], device=anchors.device)
     positions = starts + depth - 1
-    return Layout(slice(None), slots[None], positions[None], mask[None, None], is_chain=False)
+    return Layout(slice(None), slots[None], positions[None], mask[None, None], mask.shape[1])

@@ -1,25 +1,23 @@
 """A head made ready to draft: on its target's device, with its target's kernel and output layer."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout, left_padded
-from specbook.core.model import Model, Output
-from specbook.gpu.static_cache import FixedShapes
+from specbook.core import Cache, Layout, Model, Output
+from specbook.core.cache import Parents
 from specbook.heads.decoder import DecoderHead
 from specbook.heads.head import Head
 from specbook.heads.identity import Identity
-from specbook.kernels.linear import use_tuned_kernel
+from specbook.kernels.linear import kernel_of
 
 H = TypeVar("H", bound=Head)
 
 
-class Mounted(Generic[H]):
+class HeadRunner(Generic[H]):
     """A copy of `head` for drafting with `target`, or an error if it was made for another."""
 
     def __init__(self, head: H, target: Model) -> None:
@@ -28,13 +26,10 @@ class Mounted(Generic[H]):
         self.dtype = torch.promote_types(target.dtype, torch.float32)
         parts = nn.ModuleList([copy.deepcopy(head), head.output_layer(target)])
         parts.to(target.device, self.dtype).requires_grad_(False)
-        if target.kernel == "tuned":
-            use_tuned_kernel(parts)
+        kernel_of(target).convert(parts)
         self.head: H
         self.head, self.output = parts  # type: ignore[assignment]
-        self.graphs = None
-        if getattr(target, "graphs", None):
-            self.graphs = FixedShapes(f"The {head.kind} head", layers=1)
+        self.launcher = target.launcher.for_head(f"The {head.kind} head")
 
     def logits(self, states: Tensor) -> Tensor:
         """From guessed `states` [..., width] to logits [..., vocab] in the target's ids.
@@ -46,29 +41,16 @@ class Mounted(Generic[H]):
         return logits.index_copy_(-1, self.head.vocabulary, self.output(states))
 
     def read(
-        self,
-        joined: Mapping[int, Tensor],
-        parents: Mapping[int, Sequence[int]],
-        cache: Cache,
-        scored: int,
+        self, joined: Mapping[int, Tensor], parents: Parents, cache: Cache, scored: int
     ) -> dict[int, Output]:
         """One pass of a decoder head over each row's `joined` vectors [tokens, width].
 
-        Returns, for up to `scored` tokens at the end of each row, the logits and guessed states.
+        Returns the guessed states, and the logits of up to `scored` tokens at each row's end.
         """
-        x = left_padded(joined)
-        with cache.extending(parents, x.device) as layout:
-            if self.graphs:
-                logits, states = self.graphs.run(self.eager_pass, x, layout, cache, scored)
-            else:
-                logits, states = self.eager_pass(x, layout, cache, scored)
-        ends = {
-            row: (row - min(joined), slice(-min(scored, len(fed)), None))
-            for row, fed in joined.items()
-        }
-        return {row: Output(logits[end], states[end]) for row, end in ends.items()}
+        counts = {row: min(scored, len(fed)) for row, fed in joined.items()}
+        return self.launcher.run(self.compute, joined, parents, counts, cache)
 
-    def eager_pass(
+    def compute(
         self, x: Tensor, layout: Layout, cache: Cache, scored: int
     ) -> tuple[Tensor, Tensor]:
         assert isinstance(self.head, DecoderHead)

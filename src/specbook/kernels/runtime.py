@@ -1,14 +1,12 @@
-"""How our numba functions are compiled, cached and given threads. It knows no arithmetic."""
+"""How our numba functions are compiled and cached. It knows no arithmetic."""
 
 import logging
-import os
-import threading
+import platform
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numba
-import torch
 from numba.core import codegen, event
 from numba.core.cpu_options import ParallelOptions
 
@@ -22,7 +20,9 @@ def cpu_features() -> set[str]:
     """The instruction sets that numba compiles for, under LLVM's names, such as "avx2"."""
     listed = numba.config.CPU_FEATURES  # None, unless the user has set NUMBA_CPU_FEATURES.
     listed = codegen.get_host_cpu_features() if listed is None else listed
-    return {name[1:] for name in listed.split(",") if name.startswith("+")}
+    # Every 64-bit Arm has NEON, but LLVM lists it only where the system says so.
+    implied = {"neon"} if platform.machine().lower() in ("aarch64", "arm64") else set()
+    return implied | {name[1:] for name in listed.split(",") if name.startswith("+")}
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -57,44 +57,4 @@ class _CompilingNotice(event.Listener):
         pass
 
 
-class _Threads:
-    """`with THREADS as count` lends numba's threads, as many as PyTorch is set to use.
-
-    One Python thread has them at a time: numba's `workqueue` layer would abort on a second.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.lent = threading.RLock(), threading.local()
-        self.most = numba.config.NUMBA_NUM_THREADS
-        wanted = torch.get_num_threads()
-        numba.get_num_threads()  # This starts them, and resets OpenMP's count, which is PyTorch's.
-        torch.set_num_threads(wanted)
-        # `workqueue` puts its threads to sleep between jobs, and waking them takes longer than they
-        # save on a small one. The other layers keep theirs awake.
-        self.least_work = 4_000_000 if numba.threading_layer() == "workqueue" else 0
-
-    def __enter__(self) -> int:
-        count = min(torch.get_num_threads(), self.most)
-        if count != getattr(self.lent, "count", None):  # numba has a count for each Python thread.
-            numba.set_num_threads(count)
-            self.lent.count = count
-        self.lock.acquire()
-        return count
-
-    def __exit__(self, *_: object) -> None:
-        self.lock.release()
-
-    def for_work(self, multiply_adds: int, count: int) -> int:
-        """How many of `count` threads a job of this size should use."""
-        return count if multiply_adds >= self.least_work else 1
-
-    def after_fork(self) -> None:
-        """A forked child has none of its parent's threads, and would wait for them for ever."""
-        self.lock, self.most = threading.RLock(), 1
-        torch.set_num_threads(1)
-
-
-THREADS = _Threads()
 event.register("numba:compile", _CompilingNotice())
-if hasattr(os, "register_at_fork"):  # Windows cannot fork.
-    os.register_at_fork(after_in_child=THREADS.after_fork)

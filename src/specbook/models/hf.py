@@ -11,10 +11,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, cache_utils
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout
-from specbook.core.model import Model
-from specbook.kernels.linear import use_tuned_kernel
+from specbook.core import Cache, Layout, Model
+from specbook.kernels.linear import KERNELS
 from specbook.models.checkpoint import Checkpoint, end_tokens_of
 from specbook.models.placement import Placement
 
@@ -65,7 +63,8 @@ class TransformersModel(Model):
     ) -> tuple[Tensor, Tensor]:
         if not layout.is_chain:
             self.check_trees()
-        lent = _LentCache(cache, layout, self.module.config.get_text_config().num_hidden_layers)
+        layers = range(self.module.config.get_text_config().num_hidden_layers)
+        lent = cache_utils.Cache(layers=[_LentLayer(cache, layout, layer) for layer in layers])
         # Recent versions of `transformers` renamed this argument.
         cache_argument = "cache" if "cache" in self.accepted_arguments else "past_key_values"
         optional = {"position_ids": layout.positions, "logits_to_keep": scored}
@@ -122,8 +121,7 @@ def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Tran
     )
     if faulty := sorted([*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]):
         raise ValueError(f"{checkpoint.name} has missing or misshapen weights, such as {faulty[0]}")
-    if placement.kernel == "tuned":
-        use_tuned_kernel(module)
+    KERNELS[placement.kernel].convert(module)
     return TransformersModel(module.to(placement.device), checkpoint.name, placement.kernel)
 
 
@@ -148,14 +146,9 @@ def _context_length(config: Any) -> int:
     return next((length for length in stated if length and length > 0), UNSTATED_CONTEXT)
 
 
-class _LentCache(cache_utils.Cache):
-    """Our cache, in the shape that `transformers` expects, for the length of one pass."""
-
-    def __init__(self, cache: Cache, layout: Layout, layers: int) -> None:
-        super().__init__(layers=[_LentLayer(cache, layout, layer) for layer in range(layers)])
-
-
 class _LentLayer(cache_utils.DynamicLayer):
+    """A layer of our cache, in the shape that `transformers` expects, for one pass."""
+
     def __init__(self, cache: Cache, layout: Layout, layer: int) -> None:
         super().__init__()
         self.cache, self.layout, self.layer = cache, layout, layer

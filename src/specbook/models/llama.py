@@ -4,26 +4,16 @@ It is arithmetic only. `Model` has already decided where tokens go and what they
 chains, trees and batches all run through the same lines. `llama_weights` fills it from a file.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout
-from specbook.core.model import Model
-from specbook.gpu.static_cache import FixedShapes
-from specbook.kernels.linear import Linear, TunedLinear
-
-CUDA_ATTENTION = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""Not cuDNN's, which plans afresh for every new length of text."""
-MOST_FUSED = 128
-"""The longest pass for our compiled attention. On more tokens PyTorch's is the quicker."""
+from specbook.core import Cache, Layout, Model
+from specbook.kernels.linear import Linear
 
 
 class Rotation(NamedTuple):
@@ -72,6 +62,7 @@ class Block:
     mlp_norm: RMSNorm
     gate_up: Linear
     down: Linear
+    attention: Callable[..., Tensor] = functional.scaled_dot_product_attention
 
     def __call__(
         self, x: Tensor, rotation: Rotation, mask: Tensor | None, layout: Layout, cache: Cache
@@ -95,29 +86,24 @@ class Block:
         to_rotate, values = qkv.split_with_sizes([self.heads + self.kv_heads, self.kv_heads], 1)
         queries, keys = rotation.apply(to_rotate).split_with_sizes([self.heads, self.kv_heads], 1)
         keys, values = cache.write(self.layer, keys, values, layout)
-        if x.is_cuda and (group := self.heads // self.kv_heads) > 1:
-            # CUDA's fused attention takes a mask or shared heads, but not both.
-            keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
-        shares_heads = keys.shape[1] != self.heads
-        mixed = functional.scaled_dot_product_attention(
-            queries, keys, values, mask, is_causal=mask is None, enable_gqa=shares_heads
+        is_causal, shares_heads = mask is None, self.kv_heads < self.heads
+        mixed = self.attention(
+            queries, keys, values, attn_mask=mask, is_causal=is_causal, enable_gqa=shares_heads
         )
         return layout.skip_padding(self.attention_out, mixed.transpose(1, 2).flatten(2))
 
 
 def run_blocks(
-    blocks: Sequence[Block], x: Tensor, rotation: Rotation, layout: Layout, cache: Cache
+    blocks: Sequence[Block], x: Tensor, frequencies: Tensor, layout: Layout, cache: Cache
 ) -> Tensor:
     """Pass the states `x` [rows, tokens, width] through `blocks`, in order."""
-    is_tuned = all(isinstance(block.qkv, TunedLinear) for block in blocks)
-    is_training = x.requires_grad or type(cache) is not Cache  # Heads train on a growing cache.
-    # A prompt needs no mask. Told that it is causal, attention skips the hidden half of its work.
+    rotation = Rotation.at(layout.positions, frequencies, x.dtype)
+    # The tuned kernel brings a compiled copy of `Block`, and uses it for the passes that it suits.
+    run_fused = getattr(blocks[0].qkv, "run_fused", None) if blocks else None
+    if run_fused and (done := run_fused(blocks, x, *rotation, layout, cache)) is not None:
+        return done
+    # A prefill needs no mask. Told that it is causal, attention skips the hidden half of its work.
     is_prefill = layout.is_chain and layout.span == x.shape[1]
-    is_long = x.shape[1] > MOST_FUSED
-    if blocks and is_tuned and not is_training and (not is_long or (is_prefill and len(x) == 1)):
-        from specbook.models.fused_layers import run_fused  # Late, because it imports numba.
-
-        return run_fused(blocks, x, *rotation, layout, cache, is_long)
     mask = None if is_prefill else layout.additive_mask(x.dtype)
     for block in blocks:
         x = block(x, rotation, mask, layout, cache)
@@ -133,7 +119,6 @@ class Llama(Model):
         frequencies: [head_size / 2], how far each pair of a head turns for each position.
         blocks: The layers, in order.
         final_norm, output: From the last layer's states to logits.
-        graphs: Replays its short passes as CUDA graphs, if it is not None. See chapter 12.
     """
 
     embedding: Tensor
@@ -141,22 +126,11 @@ class Llama(Model):
     blocks: list[Block]
     final_norm: RMSNorm
     output: Linear
-    graphs: FixedShapes | None = field(default=None, init=False)
 
     def compute(
         self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
     ) -> tuple[Tensor, Tensor]:
-        if self.graphs and not cache.head_start:
-            return self.graphs.run(self.eager_pass, tokens, layout, cache, scored)
-        return self.eager_pass(tokens, layout, cache, scored)
-
-    def eager_pass(
-        self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
-    ) -> tuple[Tensor, Tensor]:
-        """`compute`, with Python starting each operation."""
-        done = cache.take_head_start(tokens, layout)  # Only early exit leaves one.
-        x, first = (done.states[None], done.layers) if done else (self.embed(tokens), 0)
-        x = self.run_layers(x, layout, cache, range(first, len(self.blocks)))
+        x = run_blocks(self.blocks, self.embed(tokens), self.frequencies, layout, cache)
         hidden = self.final_norm(x)
         return layout.skip_padding(self.output, hidden[:, -scored:]), hidden
 
@@ -168,6 +142,4 @@ class Llama(Model):
 
     def run_layers(self, x: Tensor, layout: Layout, cache: Cache, layers: Iterable[int]) -> Tensor:
         """Pass the states `x` [rows, tokens, width] through some of the layers."""
-        rotation = Rotation.at(layout.positions, self.frequencies, self.dtype)
-        with sdpa_kernel(CUDA_ATTENTION) if x.is_cuda else nullcontext():
-            return run_blocks([self.blocks[layer] for layer in layers], x, rotation, layout, cache)
+        return run_blocks([self.blocks[n] for n in layers], x, self.frequencies, layout, cache)

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from specbook.kernels.linear import Linear, make_linear
+from specbook.gpu.launcher import cuda_attention
+from specbook.kernels.linear import KERNELS, Linear, PortableLinear
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.llama import Block, Llama, RMSNorm
 from specbook.models.placement import Placement
@@ -78,7 +79,7 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
 
     def linear(*names: str) -> Linear:
         parts = [checkpoint.read(name) for name in names]
-        return make_linear(torch.cat(parts) if parts[1:] else parts[0], kernel, device, dtype)
+        return KERNELS[kernel].linear(torch.cat(parts) if parts[1:] else parts[0], device, dtype)
 
     def block(layer: int) -> Block:
         name = f"model.layers.{layer}.{{}}.weight".format
@@ -92,12 +93,13 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
             mlp_norm=norm(name("post_attention_layernorm")),
             gate_up=linear(name("mlp.gate_proj"), name("mlp.up_proj")),
             down=linear(name("mlp.down_proj")),
+            attention=cuda_attention if device.type == "cuda" else Block.attention,
         )
 
     # The largest matrix goes first, while there is most room for a temporary copy of it.
     is_tied = OUTPUT not in checkpoint.tensors
     output = linear(EMBEDDING if is_tied else OUTPUT)
-    if is_tied and kernel == "portable":
+    if is_tied and isinstance(output, PortableLinear):  # Its weight can be shared.
         embedding = output.weight
     else:
         embedding = checkpoint.read(EMBEDDING).to(device, copy=True)

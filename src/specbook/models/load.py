@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from safetensors import SafetensorError
 
-from specbook.core.model import Model
-from specbook.gpu.static_cache import FixedShapes
+from specbook.core import Launcher, Model
+from specbook.gpu.launcher import GraphLauncher
+from specbook.gpu.transfer import send
+from specbook.kernels.linear import KERNELS, TunedKernel
 from specbook.models.llama import Llama
 from specbook.models.placement import choose_device, free_bytes, parse_dtype, place
 
@@ -66,17 +68,13 @@ def use_graphs(model: Model, graphs: bool | None) -> None:
     if graphs and (not isinstance(model, Llama) or model.device.type == "mps"):
         raise ValueError(f"graphs=True needs our own Llama on CUDA or a CPU, not {model}")
     model.stays_on_device = is_cuda or bool(graphs)
-    if isinstance(model, Llama):
-        wanted = is_cuda if graphs is None else graphs
-        model.graphs = FixedShapes(model.name, len(model.blocks)) if wanted else None
+    if isinstance(model, Llama) and (is_cuda if graphs is None else graphs):
+        model.launcher = GraphLauncher(model.name, len(model.blocks))
+    else:
+        model.launcher = Launcher(send) if is_cuda else Launcher()
 
 
-def _from_object(
-    module: Any,
-    device: str | torch.device | None,
-    dtype: str | torch.dtype | None,
-    kernel: str | None,
-) -> Model:
+def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None) -> Model:
     from specbook.models.hf import TransformersModel
 
     if kernel not in (None, "portable"):
@@ -89,11 +87,7 @@ def _from_object(
 
 
 def _from_files(
-    source: str | Path,
-    device: str | torch.device | None,
-    dtype: str | torch.dtype | None,
-    kernel: str | None,
-    tokenizer: Any,
+    source: str | Path, device: Any, dtype: Any, kernel: str | None, tokenizer: Any
 ) -> tuple[Model, Any]:
     # Imported late, because importing `transformers` takes seconds.
     from specbook.models.checkpoint import Checkpoint
@@ -122,7 +116,7 @@ def _from_files(
     tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
     if is_llama and has_llama_tensors(checkpoint):
         llama = read_llama(checkpoint, placement)
-        if placement.kernel == "tuned":
+        if isinstance(KERNELS[placement.kernel], TunedKernel):
             llama.forward([0])  # Its layers compile now, and not inside the user's first timing.
         return llama, tokenizer
     if is_llama:  # The weights turned out to need `transformers`.

@@ -13,6 +13,8 @@ PRECISIONS = {
     "bfloat16": torch.bfloat16,
     "float64": torch.float64,
 }
+AnyDevice = str | torch.device | None
+AnyDtype = str | torch.dtype | None
 WORKING_ROOM = 1.2
 """Memory needed for each byte of weights, to leave room for loading, caches and activations."""
 
@@ -30,7 +32,7 @@ class Placement(NamedTuple):
 
     @property
     def bytes_per_weight(self) -> int:
-        return self.tuned_bytes if self.kernel == "tuned" else self.dtype.itemsize
+        return KERNELS[self.kernel].bytes_per_weight(self.tuned_bytes, self.dtype)
 
     def bytes_needed(self, parameters: int) -> float:
         return parameters * self.bytes_per_weight * WORKING_ROOM
@@ -41,8 +43,8 @@ class Placement(NamedTuple):
 
 def place(
     parameters: int,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
+    device: AnyDevice = None,
+    dtype: AnyDtype = None,
     kernel: str | None = None,
     tuned_bytes: int = 2,
 ) -> Placement:
@@ -66,7 +68,7 @@ def place(
     return best
 
 
-def choose_device(device: str | torch.device | None = None) -> torch.device:
+def choose_device(device: AnyDevice = None) -> torch.device:
     """`device`, if this machine has it. None is its accelerator, or else the CPU."""
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     if device is None:
@@ -82,7 +84,7 @@ def choose_device(device: str | torch.device | None = None) -> torch.device:
     return chosen
 
 
-def parse_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+def parse_dtype(dtype: AnyDtype) -> torch.dtype | None:
     if isinstance(dtype, str) and dtype in PRECISIONS:
         return PRECISIONS[dtype]
     if dtype is None or (isinstance(dtype, torch.dtype) and dtype in PRECISIONS.values()):

@@ -12,10 +12,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from specbook.core import Cache, Layout, Model
 from specbook.core.arguments import whole_number
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout
-from specbook.core.model import Model
 
 Lookup = Callable[[tuple[int, ...]], Sequence[float] | Tensor]
 

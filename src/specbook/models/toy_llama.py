@@ -15,6 +15,10 @@ def toy_llama(vocab_size: int, layers: int, seed: int, context_length: int = 102
         weight = torch.randn(outputs, WIDTH, generator=generator, dtype=torch.float64)
         return PortableLinear(weight / WIDTH**0.5)
 
+    def block(layer: int) -> Block:
+        attention = norm, linear(3 * WIDTH), linear(WIDTH)
+        return Block(layer, HEADS, HEADS, *attention, norm, linear(2 * WIDTH), linear(WIDTH))
+
     norm = RMSNorm(torch.ones(WIDTH, dtype=torch.float64), epsilon=1e-6)
     return Llama(
         name="toy Llama",
@@ -24,20 +28,7 @@ def toy_llama(vocab_size: int, layers: int, seed: int, context_length: int = 102
         dtype=torch.float64,
         embedding=linear(vocab_size).weight,
         frequencies=0.3 ** torch.arange(WIDTH // HEADS // 2, dtype=torch.float64),
-        blocks=[
-            Block(
-                layer=layer,
-                heads=HEADS,
-                kv_heads=HEADS,
-                attention_norm=norm,
-                qkv=linear(3 * WIDTH),
-                attention_out=linear(WIDTH),
-                mlp_norm=norm,
-                gate_up=linear(2 * WIDTH),
-                down=linear(WIDTH),
-            )
-            for layer in range(layers)
-        ],
+        blocks=[block(layer) for layer in range(layers)],
         final_norm=norm,
         output=linear(vocab_size),
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specbook.api.prompt import Prompt, as_request, encode
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.prompts.foreign_formats import foreign_by_lines, foreign_by_name, foreign_by_signature
 
 Entries = dict[str, Any]

@@ -10,7 +10,7 @@ from IPython.display import display
 from specbook.api.prompt import as_request
 from specbook.api.view import html_block
 from specbook.bench.survey import drafter_of_depth
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.teach.runs import timeline_html
 from specbook.timing.timeline import Timeline, timed_generate
 

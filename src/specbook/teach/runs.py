@@ -8,8 +8,7 @@ from specbook.api.job import make_job
 from specbook.api.prompt import Prompt, encode
 from specbook.api.result import Result
 from specbook.api.view import as_html, html_block
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
+from specbook.core import Drafter, Model
 from specbook.teach.views import LiveOutput
 from specbook.timing.interleave import Lane, interleave
 from specbook.timing.timeline import Timeline, timed_generate

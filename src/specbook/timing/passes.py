@@ -8,8 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy
 import torch
 
-from specbook.core.cache import Cache
-from specbook.core.model import Model
+from specbook.core import Cache, Model
 from specbook.timing.clock import compare
 
 CURVE_SIZES = (1, 2, 4, 6, 8, 12, 24, 48)

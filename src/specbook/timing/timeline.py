@@ -3,31 +3,31 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, get_args
+from types import SimpleNamespace
+from typing import Any
 
 from specbook.api.job import make_job
 from specbook.api.prompt import Prompt
 from specbook.api.result import Result
-from specbook.core.drafter import Drafter
+from specbook.core import Drafter, Model
 from specbook.core.loop import decode
-from specbook.core.model import Model
-from specbook.core.row import Phase
 from specbook.timing.clock import Mark, mark, seconds_between, timed
+
+PHASES = ("draft", "verify", "accept", "host")
+"""The parts of a round, in order. The last is bookkeeping: caches, text and stopping."""
 
 
 @dataclass(frozen=True, repr=False)
 class Timeline:
-    """A `result`, and the seconds of each of its rounds, the prompt pass first.
+    """A `result`, and the seconds of each of its rounds, the prefill first.
 
     Attributes:
-        phase_seconds: The rounds after the prompt pass, split into draft, verify, accept and host.
+        phase_seconds: The rounds after the prefill, split into draft, verify, accept and host.
     """
 
     result: Result
     round_seconds: list[float]
-    phase_seconds: dict[str, float] = field(
-        default_factory=lambda: dict.fromkeys(get_args(Phase), 0.0)
-    )
+    phase_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
 
     @property
     def seconds(self) -> float:
@@ -39,7 +39,7 @@ class Timeline:
 
     @property
     def first_token_seconds(self) -> float:
-        """The prompt pass, which speculation does not shorten."""
+        """The prefill, which speculation does not shorten."""
         return sum(self.round_seconds[:1])
 
     @property
@@ -64,20 +64,35 @@ def timed_generate(
 ) -> Timeline:
     """`generate` with a clock. `on_round` sees the run so far, and its own time is not counted."""
     job, device = make_job(target, [prompt], drafter, **options), target.device
-    marks: list[tuple[Phase, Mark]] = []
-    job.call.announce = lambda phase: marks.append((phase, mark(device)))
-    rounds = decode(job.row(request=0, index=0), job.drafter)
+    marks: list[Mark] = []
+
+    def between_marks(step: Callable[..., Any]) -> Callable[..., Any]:
+        def marked(*arguments: Any) -> Any:
+            marks.append(mark(device))
+            result = step(*arguments)
+            marks.append(mark(device))
+            return result
+
+        return marked
+
+    # The loop reads no clock, so we mark the drafting and the accepting. Verifying lies between.
+    hooks = {name: getattr(job.drafter, name) for name in ("start", "observe", "observe_end")}
+    hooks |= {"propose_rows": between_marks(job.drafter.propose_rows)}
+    marked_drafter: Any = SimpleNamespace(max_nodes=job.drafter.max_nodes, **hooks)
+    job.call.backend = job.call.backend._replace(accept=between_marks(job.call.backend.accept))
+
+    rounds = decode(job.row(request=0, index=0), marked_drafter)
     timeline = Timeline(Result([], target.tokenizer), [])
     while True:
+        marks.clear()
         record, seconds = timed(lambda: next(rounds, None), device)
         if record is None:
             return timeline
+        if timeline.round_seconds:  # The prefill is not split.
+            parts = [seconds_between(*pair) for pair in pairwise(marks)]
+            for phase, part in zip(PHASES, [*parts, max(seconds - sum(parts), 0)], strict=True):
+                timeline.phase_seconds[phase] += part
         timeline.result.rounds.append(record)
         timeline.round_seconds.append(seconds)
-        if marks:
-            parts = {phase: seconds_between(a, b) for (phase, a), (_, b) in pairwise(marks)}
-            for phase, part in (parts | {"host": max(seconds - sum(parts.values()), 0)}).items():
-                timeline.phase_seconds[phase] += part
-            marks.clear()
         if on_round:
             on_round(timeline)

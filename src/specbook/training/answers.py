@@ -10,9 +10,8 @@ from torch import Tensor
 
 from specbook.api.generate import generate_batch
 from specbook.api.prompt import Prompt, as_request
-from specbook.core.drafter import NoDrafter, Verification
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
+from specbook.core import Model, Output, Row, Verification
+from specbook.core.drafter import NoDrafter
 from specbook.prompts.tasks import task_prompts
 
 ANSWER_TOKENS = 64

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from specbook.api.prompt import Prompt, encode
+from specbook.core import Model
 from specbook.core.arguments import whole_number
-from specbook.core.model import Model
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, write_file
 from specbook.training.dialogues import DialogueWriter, shared_start

@@ -1,6 +1,6 @@
 """What one training text says: requests and answers in turn, for as long as there is room.
 
-A *dialogue* is a generator. It yields the next token, and is sent the target's likeliest tokens after it.
+A *dialogue* is a generator. It yields the next token, and is sent the likeliest ones after it.
 It knows nothing of batches or caches, so many dialogues can share each pass.
 """
 
@@ -14,7 +14,7 @@ from random import Random
 from typing import Any, NamedTuple
 
 from specbook.api.prompt import as_request, chat, encode
-from specbook.core.model import Model
+from specbook.core import Model
 
 REQUEST_TEMPERATURE = 1.0
 REQUEST_TOKENS = 64

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from specbook.api.prompt import Prompt, encode
+from specbook.core import Cache, Model
 from specbook.core.arguments import real_number, whole_number
-from specbook.core.cache import Cache
-from specbook.core.model import Model
 from specbook.drafters.early_exit import exit_of, read_shallow
 from specbook.training.answers import training_requests, write_answers
 

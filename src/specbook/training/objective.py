@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specbook.core.model import Model
+from specbook.core import Model
 from specbook.heads.head import Head
 from specbook.training.texts import Texts
 

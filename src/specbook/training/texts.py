@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from specbook.core.cache import Cache
-from specbook.core.model import Feed, Model
+from specbook.core import Cache, Feed, Model
 from specbook.core.sampling import usable
 from specbook.training.dialogues import Dialogue, TopK
 
@@ -56,9 +55,9 @@ def write_texts(target: Model, dialogues: Sequence[Dialogue], length: int) -> Te
     steps, hidden = [[next(dialogue) for dialogue in dialogues]], []
     for _ in range(length):
         # One row serves for all until they differ, which saves rereading a system prompt.
-        if len(cache.lineages) == 1 and len({step.token for step in steps[-1]}) > 1:
+        if len(cache.trees) == 1 and len({step.token for step in steps[-1]}) > 1:
             cache = _copies_of(cache, count)
-        rows = range(len(cache.lineages))
+        rows = range(len(cache.trees))
         outputs = target.forward_rows({row: Feed([steps[-1][row].token]) for row in rows}, cache)
         logits, states = map(torch.cat, zip(*(outputs[row] for row in rows), strict=True))
         hidden.append(states.expand(count, -1).half().cpu())
@@ -72,7 +71,7 @@ def write_texts(target: Model, dialogues: Sequence[Dialogue], length: int) -> Te
 def _copies_of(cache: Cache, rows: int) -> Cache:
     """A cache whose `rows` rows each hold what the one row of `cache` does."""
     copies = Cache(cache.capacity, rows)
-    copies.lineages = cache.lineages * rows
+    copies.trees = cache.trees * rows
     for stored, copied in ((cache.keys, copies.keys), (cache.values, copies.values)):
         for layer, tensor in stored.items():  # A CUDA graph's storage has more slots than we need.
             copied[layer] = tensor[:, :, : cache.capacity + 1].repeat(rows, 1, 1, 1)

@@ -13,11 +13,8 @@ import torch
 
 from specbook.api.generate import generate
 from specbook.api.prompt import Prompt, encode
-from specbook.core.acceptance import Rule
+from specbook.core import Drafter, Model, Rule, Sampling
 from specbook.core.arguments import whole_number
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
-from specbook.core.sampling import Sampling
 from specbook.verify.exactness import Text
 
 FEWEST_EXPECTED = 5
@@ -76,7 +73,7 @@ def chi_square_test(
     """Sample texts of `tokens` tokens, and test their counts against `target`'s probabilities.
 
     `seeds` is how many texts to sample, or the seed of each. The first token of a text comes from
-    the prompt pass and the last is never guessed, so it takes three to test a guess.
+    the prefill and the last is never guessed, so it takes three to test a guess.
     """
     whole_number("tokens", tokens, at_least=3)
     if sampling.greedy:

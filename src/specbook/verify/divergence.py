@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 
 from specbook.api.prompt import Prompt, encode
-from specbook.core.model import Model
+from specbook.core import Model
 
 FLOAT32_TOLERANCE = 1e-3
 ROUNDING_STEPS = {torch.float16: 8, torch.bfloat16: 4}

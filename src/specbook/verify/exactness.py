@@ -1,23 +1,24 @@
 """Proof by enumeration: does a drafter or a rule leave every text's probability unchanged?
 
-The real loop is run on table models, once for every outcome of its random draws. The oracle is the
-chain rule, which never touches the loop. Chapter 5 explains it.
+The real loop is run on table models, once for every outcome of its random draws, with each of its
+two backends. The oracle is the chain rule, which never touches the loop. Chapter 5 explains it.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
 
 from specbook.api.generate import generate
-from specbook.core.acceptance import Rule
+from specbook.core import Drafter, Model, Rule, Sampling
+from specbook.core.acceptance import usual_rule
 from specbook.core.arguments import whole_number
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
-from specbook.core.sampling import Sampling
+from specbook.core.loop import HOST
 from specbook.drafters.model import ModelDrafter
+from specbook.gpu.backend import backend_for
 from specbook.models.table import TableModel
 from specbook.models.toy_llama import toy_llama
 from specbook.verify.outcomes import distribution_of
@@ -47,6 +48,7 @@ class Discrepancy:
     text: Text
     produced: float
     wanted: float
+    on_device: bool = False
 
     @property
     def error(self) -> float:
@@ -76,7 +78,7 @@ class Exactness:
             return f"Exact in all {len(self.cases)} cases: the largest error is {self.error:.0e}."
         faults = [
             f"  {name}: {list(worst.text)} has probability {worst.produced:.4f}, "
-            f"and should have {worst.wanted:.4f}"
+            f"and should have {worst.wanted:.4f}" + ", on the GPU path" * worst.on_device
             for name, worst in self.cases.items()
             if worst.error > TOLERANCE
         ]
@@ -131,13 +133,32 @@ def check_exact(
             "loosen its settings, or raise tokens"
         )
 
-    cases = {}
+    cases: dict[str, Discrepancy] = {}
     for name, (sampling, end) in CASES.items():
         prompt = PROMPTS.get(name, USUAL_PROMPT)
         wanted = wanted_texts(target, prompt, tokens, sampling, end)
-        produced = produced_texts(target, prompt, tokens, sampling, end, drafter, rule)
-        cases[name] = worst_text(produced, wanted)
+        for on_device in (False, True):
+            with _staying_on_device(target, on_device):
+                if (
+                    on_device
+                    and backend_for(target, sampling, rule or usual_rule(sampling)) is HOST
+                ):
+                    continue  # A GPU would run this case on the host too.
+                produced = produced_texts(target, prompt, tokens, sampling, end, drafter, rule)
+            worst = replace(worst_text(produced, wanted), on_device=on_device)
+            if not on_device or cases[name].error <= TOLERANCE < worst.error:
+                cases[name] = worst
     return Exactness(cases)
+
+
+@contextmanager
+def _staying_on_device(target: Model, stays: bool) -> Iterator[None]:
+    """The GPU path is only tensor arithmetic, so a model on a CPU can take it too."""
+    before, target.stays_on_device = target.stays_on_device, stays
+    try:
+        yield
+    finally:
+        target.stays_on_device = before
 
 
 def _ever_guesses(target: Model, drafter: Drafter, tokens: int) -> bool:

@@ -12,7 +12,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from specbook.core.chance import Chance
+from specbook.core import Chance
 
 Outcome = TypeVar("Outcome", bound=Hashable)
 

@@ -11,18 +11,17 @@ from torch import Tensor
 
 from specbook.api.generate import generate, generate_batch
 from specbook.api.job import make_job
-from specbook.core.cache import Cache
+from specbook.core import Cache, Draft, Drafter, Feed, Output
 from specbook.core.chance import SeededChance
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter
-from specbook.core.model import Feed
 from specbook.drafters.block import BlockDrafter
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.early_exit import EarlyExitDrafter
 from specbook.drafters.medusa import MedusaDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
-from specbook.gpu.acceptance import judge_on_device
+from specbook.gpu.acceptance import accept_on_device
+from specbook.gpu.launcher import GraphLauncher
+from specbook.gpu.transfer import count_reads
 from specbook.heads.file import KINDS
 from specbook.heads.identity import Identity
 from specbook.models.llama import Llama
@@ -30,7 +29,6 @@ from specbook.models.load import use_graphs
 from specbook.models.placement import Placement
 from specbook.models.random_llama import random_llama
 from specbook.models.table import TableModel
-from specbook.timing.overhead import count_reads
 from specbook.verify.divergence import first_divergence
 from specbook.verify.exactness import check_exact
 
@@ -125,7 +123,9 @@ def _passes(model: Llama, slow: Llama) -> str:
 def _drafters(target: Llama) -> dict[str, Drafter]:
     layers = len(target.blocks) - 1
     draft = (
-        _graphed(target, layers) if target.graphs else replace(target, blocks=target.blocks[:-1])
+        _graphed(target, layers)
+        if isinstance(target.launcher, GraphLauncher)
+        else replace(target, blocks=target.blocks[:-1])
     )
     identity, vocabulary = Identity.of(target), torch.arange(VOCAB_SIZE // 2)
     with torch.random.fork_rng(devices=[]):
@@ -155,8 +155,8 @@ def _same_text(target: Llama, eager: Llama, drafter: Drafter) -> str:
             if divergence.verdict == "fault":
                 raise Mismatch(f"differs at {divergence}")
             near_ties += 1
-    mounted = getattr(drafter, "mounted", {}).get(target)
-    for network in (target, getattr(drafter, "draft", None), mounted):
+    head_runner = getattr(drafter, "runners", {}).get(target)
+    for network in filter(None, (target, getattr(drafter, "draft", None), head_runner)):
         _require_graphs(network)
     kept, drafted = sum(each.accepted for each in results), sum(each.drafted for each in results)
     if not drafted:
@@ -164,15 +164,13 @@ def _same_text(target: Llama, eager: Llama, drafter: Drafter) -> str:
     return f"{kept} of {drafted} guesses kept" + f", {near_ties} near-ties" * bool(near_ties)
 
 
-def _require_graphs(network: object) -> None:
-    if (graphs := getattr(network, "graphs", None)) and graphs.failure:
-        raise Mismatch(f"it fell back to eager passes: {graphs.failure}")
+def _require_graphs(network: Any) -> None:
+    if isinstance(network.launcher, GraphLauncher) and network.launcher.failure:
+        raise Mismatch(f"it fell back to eager passes: {network.launcher.failure}")
 
 
 def _exact_on_device() -> str:
-    table = TableModel.random(3, seed=0)
-    table.stays_on_device = True
-    found = check_exact(lambda draft: ModelDrafter(draft, width=[2]), tokens=3, target=table)
+    found = check_exact(lambda draft: ModelDrafter(draft, width=[2]), tokens=3)
     if not found:
         raise Mismatch(f"a text's probability is off by {found.error:.1e}")
     return f"every outcome enumerated, largest error {found.error:.0e}"
@@ -187,7 +185,8 @@ def _same_draws(device: torch.device, trials: int = 100) -> str:
         verdicts = []
         for place in (CPU, device):
             row = replace(job.row(0, 0), chance=SeededChance(trial))
-            verdicts.append(judge_on_device({row: draft}, {row: logits[:6].to(place)})[row][1])
+            outputs = {0: Output(logits[:6].to(place), hidden=torch.empty(0))}
+            verdicts.append(accept_on_device({row: draft}, outputs)[row][1])
         if verdicts[0] != verdicts[1]:
             raise Mismatch(f"{verdicts[1]} in place of {verdicts[0]}")
     return f"{trials} sampled trees"

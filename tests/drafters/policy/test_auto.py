@@ -4,17 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import specbook as sb
-from specbook.drafters import node_budget
+from specbook.drafters import costs
 from specbook.drafters.cascade import CascadeDrafter
+from specbook.drafters.costs import Prices, prices_from, slot_seconds
 from specbook.drafters.policy import auto
-from specbook.drafters.prices import Prices, prices_from, slot_seconds
 from specbook.drafters.read_ahead import ReadAhead
-from specbook.heads.runner import Mounted
+from specbook.heads.runner import HeadRunner
 from specbook.models.toy_llama import toy_llama
 from support import largest_error, random_head, reciting
 
 TOY = toy_llama(vocab_size=3, layers=1, seed=1)
-HEAD = Mounted(random_head("mtp", TOY), TOY)
+HEAD = HeadRunner(random_head("mtp", TOY), TOY)
 
 
 @given(
@@ -37,7 +37,7 @@ def test_the_heads_guess_is_the_one_that_its_drafter_would_make():
     target = toy_llama(vocab_size=40, layers=1, seed=1)
     head, prompt = random_head("mtp", target), [5, 9, 17]
     result = sb.generate(target, prompt, sb.MTPDrafter(head, 1), max_new_tokens=12)
-    reader, text = ReadAhead(target, Mounted(head, target), capacity=32), list(prompt)
+    reader, text = ReadAhead(target, HeadRunner(head, target), capacity=32), list(prompt)
     reader.read(text, ahead=0)
     for before, record in zip(result.rounds, result.rounds[1:-1], strict=False):
         for token in before.tokens:
@@ -86,7 +86,9 @@ def test_the_mix_follows_the_machine(kernel, draft_seconds, kind, tiny_pair, mon
     assert kind.__name__ in repr(drafter)
     assert "DepthByLoad" not in repr(sb.auto_drafter(target, draft, repeatable=True))
     plain = sb.generate(target, "abab", max_new_tokens=30)
-    assert sb.generate(target, "abab", drafter, max_new_tokens=30).tokens == plain.tokens
+    result = sb.generate(target, "abab", drafter, max_new_tokens=30)
+    assert result.tokens == plain.tokens
+    assert result.drafted > 0 or kind is not CascadeDrafter  # The others may rightly stay silent.
     batch = sb.generate_batch(target, ["x", "abab"], drafter, max_new_tokens=30)
     assert batch[1].tokens == plain.tokens
 
@@ -116,13 +118,15 @@ def test_it_fills_the_context_and_outlasts_a_shorter_draft():
     target = sb.TableModel([[0.9, 0.1], [0.2, 0.8]], context_length=20)
     for context_length in (8, 20):
         draft = sb.TableModel([0.9, 0.1], context_length=context_length)
-        assert sb.generate(target, [0], CascadeDrafter(draft)).tokens == [0] * 19
+        result = sb.generate(target, [0], CascadeDrafter(draft))
+        assert result.tokens == [0] * 19
+        assert result.accepted >= context_length // 2
 
 
 @pytest.mark.real_model
 @pytest.mark.parametrize(("tile", "nodes"), [(6, 5), (12, 11)])
 def test_the_small_model_gets_its_head_with_a_measured_budget(smol, tile, nodes, monkeypatch):
-    monkeypatch.setattr(node_budget, "known_seconds", lambda model, size: max(size / tile, 1))
+    monkeypatch.setattr(costs, "known_seconds", lambda model, size: max(size / tile, 1))
     for repeatable, wanted in ((False, nodes), (True, 5)):
         head = sb.auto_drafter(smol, repeatable=repeatable).drafters[-1]
         assert (type(head), head.max_nodes) == (sb.MTPDrafter, wanted)

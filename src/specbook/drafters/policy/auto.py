@@ -1,16 +1,15 @@
 """The fastest mix of drafters that we know for a target, a draft model and this machine."""
 
-from specbook.core.drafter import Drafter
-from specbook.core.model import Model
+from specbook.core import Drafter, Model, require_model
+from specbook.core.growth import ADAPTIVE_DEPTH
 from specbook.drafters.cascade import CascadeDrafter
-from specbook.drafters.growing import ADAPTIVE_DEPTH
+from specbook.drafters.costs import SMALL_PASSES, USUAL_PRICES, Prices, measured_budget, prices_from
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.ngram import COPYING, NGramDrafter
-from specbook.drafters.node_budget import SMALL_PASSES, measured_head_budget
 from specbook.drafters.policy.by_load import DepthByLoad
 from specbook.drafters.policy.fallback import FallbackDrafter
-from specbook.drafters.prices import USUAL_PRICES, Prices, prices_from
+from specbook.kernels.linear import kernel_of
 from specbook.timing.passes import known_curve, known_seconds
 
 CHEAP = 0.4
@@ -25,18 +24,17 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     Args:
         repeatable: Let no choice depend on a clock, so that a seed repeats a sampled text.
     """
-    for name, model in {"target": target, "draft": draft or target}.items():
-        if not isinstance(model, Model):
-            kind = type(model).__name__
-            raise ValueError(f"{name} must be a model from sb.load(...), not {kind}")
-    is_sure_to_pay = repeatable or target.kernel == "tuned" or target.stays_on_device
+    require_model("target", target)
+    require_model("draft", draft or target)
+    checks_cheaply = kernel_of(target).checks_cheaply
+    is_sure_to_pay = repeatable or checks_cheaply or target.stays_on_device
     drafter: Drafter
     if draft is None or draft is target:
         head = shipped_head_for(target)
         if head and not is_sure_to_pay:
             drafter = _copying_first(DepthByLoad(MTPDrafter(head.head, ADAPTIVE_DEPTH)))
-        elif head and target.kernel == "tuned" and not repeatable:
-            drafter = _copying_first(MTPDrafter(head.head, nodes=measured_head_budget(target)))
+        elif head and checks_cheaply and not repeatable:
+            drafter = _copying_first(MTPDrafter(head.head, nodes=measured_budget(target, None)))
         elif head:
             drafter = _copying_first(head)
         else:
@@ -44,7 +42,7 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     elif not (is_sure_to_pay and (repeatable or _is_cheap(draft, target))):
         # Here the draft model may well lose, so let measurements decide, round by round.
         drafter = _copying_first(DepthByLoad(ModelDrafter(draft, ADAPTIVE_DEPTH)))
-    elif target.kernel == "tuned" and target.reads_trees and draft.vocab_size == target.vocab_size:
+    elif checks_cheaply and target.reads_trees and draft.vocab_size == target.vocab_size:
         head = shipped_head_for(draft)
         prices = USUAL_PRICES if repeatable else _measured_prices(target, draft)
         drafter = CascadeDrafter(draft, head.head if head else None, prices)

@@ -3,21 +3,20 @@
 The choice uses only what happened in earlier rounds, so sampling stays exact.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
-from specbook.drafters.policy.round_costs import RoundCosts
+from specbook.core import Draft, Drafter, Model, Output, Row, Verification
 from specbook.theory.closed_forms import expected_tokens
 from specbook.timing.clock import clock
 from specbook.timing.passes import along, known_curve
 
 FADING = 0.95
 """What a round's evidence is worth one round later: it remembers about twenty rounds."""
+SHELF_LIFE = 40
+"""After so many rounds a timing is too old to trust: the texts grow, and the machine drifts."""
 PROBING_SHARE = 0.02
 """The share of its time that it may lose on probes, while it is not drafting."""
 
@@ -25,6 +24,40 @@ PROBING_SHARE = 0.02
 def best_depth(alpha: float, round_seconds: Callable[[int], float], deepest: int) -> int:
     """The depth that promises most tokens a second."""
     return max(range(deepest + 1), key=lambda k: expected_tokens(alpha, k) / round_seconds(k))
+
+
+class RoundCosts:
+    """What a round costs at each load and depth: timed where it was tried, or else estimated."""
+
+    def __init__(self, pass_seconds: Callable[[float], float]) -> None:
+        self.pass_seconds = pass_seconds
+        self.level_seconds: deque[float] = deque(maxlen=4)
+        # Each is rows, depth and seconds. A probe has no one depth.
+        self.timings: deque[tuple[int, int | None, float]] = deque(maxlen=SHELF_LIFE)
+
+    def estimate(self, rows: int, k: int) -> float:
+        """`k` levels of drafting and one pass, leaving out the caches and the bookkeeping."""
+        # The least, because a draft that had a prompt to catch up on says little about the next.
+        return k * min(self.level_seconds, default=0.0) + self.pass_seconds(rows * (k + 1))
+
+    def at(self, rows: int) -> Callable[[int], float]:
+        """The seconds of a round by its depth, for so many `rows`."""
+        samples: dict[int, list[float]] = {}
+        for load, k, seconds in self.timings:
+            if load == rows and k is not None:
+                samples.setdefault(k, []).append(seconds)
+        timed = {k: min(each[-4:]) for k, each in samples.items() if len(each) > 1}
+
+        def seconds_at(k: int) -> float:
+            if not timed:
+                return self.estimate(rows, k)
+            nearest = min(timed, key=lambda tried: abs(tried - k))
+            ours, theirs = self.estimate(rows, k), self.estimate(rows, nearest)
+            # What the estimate missed there may be fixed, or may grow with the depth. Hope for
+            # the better: if that is wrong, trying it will show.
+            return min(ours * timed[nearest] / theirs, ours + max(timed[nearest] - theirs, 0))
+
+        return seconds_at
 
 
 @dataclass
@@ -62,7 +95,7 @@ class Gauges:
         """Learn what the last round cost, and let older evidence fade."""
         if (last := self.last) and last.end is not None:
             seconds, plain = last.end - last.start, self.costs.at(last.rows)(0)
-            self.costs.note(last.rows, last.k, seconds)
+            self.costs.timings.append((last.rows, last.k, seconds))
             if last.k is None:  # A probe that is kept earns a token, and may so pay its way.
                 self.savings -= max(seconds - plain * (1 + last.accepted / last.rows), 0)
             elif last.k == 0:
@@ -122,6 +155,9 @@ class DepthByLoad(Drafter):
             gauges.examined += draft.examined(path)
             gauges.last.accepted += len(path)
             gauges.last.end = clock(row.call.target.device)
+
+    def observe_end(self, row: Row, verification: Verification) -> None:
+        self.drafter.observe_end(row, verification)
 
     def __repr__(self) -> str:
         return f"DepthByLoad({self.drafter!r})"

@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 
-from specbook.core.draft import Draft
-from specbook.core.drafter import Drafter, Verification
-from specbook.core.model import Model, Output
-from specbook.core.row import Row
+from specbook.core import Draft, Drafter, Model, Output, Row, Verification
 
 
 class FallbackDrafter(Drafter):
@@ -42,6 +39,10 @@ class FallbackDrafter(Drafter):
     def observe(self, row: Row, verification: Verification) -> None:
         for drafter in self.drafters:
             drafter.observe(row, verification)
+
+    def observe_end(self, row: Row, verification: Verification) -> None:
+        for drafter in self.drafters:
+            drafter.observe_end(row, verification)
 
     def __repr__(self) -> str:
         return f"FallbackDrafter({', '.join(map(repr, self.drafters))})"

@@ -8,9 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from specbook.core.cache import Cache
-from specbook.core.layout import Layout
-from specbook.core.model import Model
+from specbook.core import Cache, Layout, Model
 from specbook.models.table import TableModel
 from specbook.teach.exercises import WrongAnswer, expect
 

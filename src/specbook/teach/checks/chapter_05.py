@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from specbook.core.chance import Chance
+from specbook.core import Chance
 from specbook.teach.exercises import WrongAnswer, expect
 from specbook.verify.outcomes import distribution_of
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from specbook import theory
 from specbook.api.result import Result
 from specbook.api.view import printable
-from specbook.core.draft import ROOT
+from specbook.core import ROOT
 from specbook.teach.explorers.embed import show_explorer
 from specbook.teach.figures.acceptance import draw_overlap
 from specbook.teach.figures.rounds import draw_round

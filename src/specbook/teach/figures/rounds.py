@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from specbook.api.result import Result
 from specbook.api.view import token_label
-from specbook.core.round import Round
+from specbook.core import Round
 from specbook.teach.figures.style import BoxRole, arrow, box, canvas, show
 from specbook.teach.views import visible
 

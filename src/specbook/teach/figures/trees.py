@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from specbook.core.draft import ROOT
+from specbook.core import ROOT
 from specbook.teach.figures.style import BoxRole, arrow, box, canvas, show
 from specbook.teach.views import visible
 

@@ -1,0 +1,92 @@
+"""How much drafting pays on this machine: a tree's budget (chapter 8), and the cascade's prices.
+
+A guess's value is the tokens that it is expected to yield, so prices are counted in tokens too.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from specbook.core import Model
+from specbook.core.growth import MOST_TIMED_NODES
+from specbook.timing.passes import known_curve, known_seconds
+
+BUDGETS = (1, 3, 5, 7, 11, 15, MOST_TIMED_NODES)
+"""With the target's newest token these make passes of 2 to 32, sizes that kernels tend to like."""
+SMALL_PASSES = (1, 4, 6, 8, 12)
+"""The sizes that decide most budgets. They are timed together, so that drift favours none."""
+MODEL_GAIN, HEAD_GAIN = 0.7, 0.4
+"""The tokens a round that each doubling of a tree adds, from a draft model and from a head."""
+TYPICAL_TOKENS, TYPICAL_PASSES, TYPICAL_SIZE = 3, 2, 6
+"""On the tuning prompts a round yields 3 tokens, from 2 draft passes and a target's pass over 6."""
+TYPICAL_ACCEPTANCE = 0.75
+LEAST_PRICE = 0.02
+"""A slot is never free, even where the clock cannot tell it from noise."""
+
+
+def best_budget(
+    target_seconds: Callable[[int], float], draft_seconds: float, gain: float = MODEL_GAIN
+) -> int:
+    """The budget that promises most tokens a second, given the time of a pass over n tokens."""
+
+    def typical_tokens(nodes: int) -> float:
+        return 1 + gain * math.log2(1 + nodes)
+
+    best, best_speed = BUDGETS[0], 0.0
+    for nodes in BUDGETS:
+        # A tree has about as many levels, each a draft pass, as it yields tokens.
+        seconds = target_seconds(nodes + 1) + min(nodes, typical_tokens(nodes)) * draft_seconds
+        if typical_tokens(nodes) / seconds > best_speed:
+            best, best_speed = nodes, typical_tokens(nodes) / seconds
+        if typical_tokens(BUDGETS[-1]) / seconds < best_speed:  # No larger tree could catch up.
+            break
+    return best
+
+
+def measured_budget(target: Model, draft: Model | None) -> int:
+    """`best_budget` here, which takes a few seconds once. With no `draft`, it is for a head."""
+    known_curve(target, SMALL_PASSES)
+    target_seconds = partial(known_seconds, target)  # Other sizes are timed only if asked for.
+    if draft is None:  # A head's steps follow its confidence, and not its budget.
+        return best_budget(target_seconds, 0, HEAD_GAIN)
+    return best_budget(target_seconds, known_seconds(draft, 1))
+
+
+class Prices(NamedTuple):
+    """The least values that pay.
+
+    Attributes:
+        draft_pass: What a line of guesses must be worth to earn another pass of the draft model.
+        slots: What the best guess must be worth to be verified, then the second best, and so on.
+            They never fall, so a guess's fate depends only on the guesses that outrank it.
+    """
+
+    draft_pass: float
+    slots: tuple[float, ...]
+
+
+USUAL_PRICES = Prices(0.45, (LEAST_PRICE,) * 5)
+"""For when no clock may be used: five slots that are nearly free, as on most CPUs."""
+
+
+def prices_from(pass_seconds: Mapping[int, float], draft_seconds: float) -> Prices:
+    """Prices from the seconds of the target's pass by its size, and of the draft model's."""
+    typical_pass = pass_seconds[max(size for size in pass_seconds if size <= TYPICAL_SIZE)]
+    token_seconds = (typical_pass + TYPICAL_PASSES * draft_seconds) / TYPICAL_TOKENS
+    slots = (max(seconds / token_seconds, LEAST_PRICE) for seconds in slot_seconds(pass_seconds))
+    # Another pass yields a token only if the line so far is right, and then its next guess too.
+    return Prices(min(draft_seconds / token_seconds / TYPICAL_ACCEPTANCE, 1.0), tuple(slots))
+
+
+def slot_seconds(pass_seconds: Mapping[int, float]) -> list[float]:
+    """What each token after the first adds to a pass. A jump is shared by the slots it opens."""
+    slots: list[float] = []
+    while (size := len(slots) + 1) < max(pass_seconds):
+        each, end = min(
+            ((seconds - pass_seconds[size]) / (larger - size), larger)
+            for larger, seconds in pass_seconds.items()
+            if larger > size
+        )
+        slots += [each] * (end - size)
+    return slots

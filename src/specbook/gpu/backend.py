@@ -1,0 +1,16 @@
+"""The loop's second backend, which keeps a round's tokens on the device, and when it can serve."""
+
+from specbook.core import Model, Rule, Sampling
+from specbook.core.acceptance import usual_rule
+from specbook.core.loop import HOST
+from specbook.core.row import Backend
+from specbook.gpu.acceptance import accept_on_device
+from specbook.gpu.growth import growth_on_device
+
+DEVICE = Backend(growth_on_device, accept_on_device)
+
+
+def backend_for(target: Model, sampling: Sampling, rule: Rule) -> Backend:
+    # A rule of one's own is Python, and a penalty needs each node's history: both need the host.
+    can_stay = rule is usual_rule(sampling) and sampling.repetition_penalty == 1
+    return DEVICE if target.stays_on_device and can_stay else HOST

@@ -1,0 +1,27 @@
+import pytest
+
+import specbook as sb
+from specbook.timing import clock
+from specbook.timing.timeline import timed_generate
+
+
+def test_a_rounds_parts_add_up_to_its_time(monkeypatch):
+    now = [0.0]
+
+    def spending(seconds, work):
+        def slowed(*arguments):
+            now[0] += seconds
+            return work(*arguments)
+
+        return slowed
+
+    target, drafter = sb.TableModel([0.9, 0.1]), sb.NGramDrafter(2)
+    monkeypatch.setattr(clock.time, "perf_counter", lambda: now[0])
+    drafter.propose = spending(1, drafter.propose)
+    target.compute = spending(10, target.compute)
+    drafter.observe = drafter.observe_end = spending(1000, drafter.observe)
+    rule = spending(100, sb.accept_greedy)
+    run = timed_generate(target, [0], drafter, max_new_tokens=7, rule=rule)
+    assert run.round_seconds == [110, 1111, 1111]
+    assert run.phase_seconds == {"draft": 2, "verify": 20, "accept": 200, "host": 2000}
+    assert (run.first_token_seconds, run.seconds_per_token) == (110, pytest.approx(2222 / 6))
