@@ -109,21 +109,15 @@ def _tile(_: Any, x: Any, panel: Any, sums: Any, ahead: Any, pace: Any) -> Any:
         for count in range(1, TILE + 1):
             with code.if_then(code.icmp_signed("==", tokens, INDEX(count))):
                 _write_tile(code, count, panel.dtype, *arrays, *values[3:])
+        if panel.dtype == types.uint16:  # Not in the tile, where NEON would spill its registers.
+            _write_interleaving(code, arrays[2], tokens)
 
     return types.void(x, panel, sums, types.intp, types.intp), write
 
 
-def _write_tile(
-    code: ir.IRBuilder,
-    tokens: int,
-    stored: Any,
-    x: Any,
-    panel: Any,
-    sums: Any,
-    ahead: Any,
-    pace: Any,
-) -> None:
+def _write_tile(code: ir.IRBuilder, tokens: int, stored: Any, *arguments: Any) -> None:
     """Write `_tile` for so many `tokens`, and for weights that are `stored` as that type."""
+    x, panel, sums, ahead, pace = arguments
     totals = [[cgutils.alloca_once_value(code, FLOATS(None)) for _ in "ab"] for _ in range(tokens)]
 
     def add_input(i: ir.Value) -> None:
@@ -141,6 +135,8 @@ def _write_tile(
     # Each turn of the loop takes at least a cache line of weights, and asks for as many new ones.
     row_bytes = PANEL * stored.bitwidth // 8
     rows, inputs = max(CACHE_LINE // row_bytes, 1), code.extract_value(panel.shape, 0)
+    if "neon" in cpu_features():  # Its compiler would load both rows first, and run out of room.
+        rows = 1
     in_whole_turns = code.sub(inputs, code.srem(inputs, INDEX(rows)))
     with cgutils.for_range_slice(code, INDEX(0), in_whole_turns, INDEX(rows)) as (i, _):
         for line in range(0, row_bytes, CACHE_LINE):
@@ -153,13 +149,18 @@ def _write_tile(
     with cgutils.for_range_slice(code, in_whole_turns, inputs, INDEX(1)) as (i, _):
         add_input(i)
 
-    order = list(range(PANEL))
-    if stored == types.uint16:  # Its halves are the even outputs and the odd ones.
-        order = [output // 2 + output % 2 * LANES for output in order]
-    for token, halves in enumerate(totals):
-        row = code.shuffle_vector(*map(code.load, halves), ir.VectorType(WORD, PANEL)(order))
-        place = code.gep(sums.data, [INDEX(token * PANEL)])
-        code.store(row, code.bitcast(place, row.type.as_pointer()), align=4)
+    for number, total in enumerate(total for halves in totals for total in halves):
+        place = code.gep(sums.data, [INDEX(number * LANES)])
+        code.store(code.load(total), code.bitcast(place, FLOATS.as_pointer()), align=4)
+
+
+def _write_interleaving(code: ir.IRBuilder, sums: Any, tokens: ir.Value) -> None:
+    """Put `sums` in order, if each token has its even outputs first and then its odd ones."""
+    order = ir.VectorType(WORD, PANEL)([n // 2 + n % 2 * LANES for n in range(PANEL)])
+    rows = code.bitcast(sums.data, ir.VectorType(ir.FloatType(), PANEL).as_pointer())
+    with cgutils.for_range(code, tokens) as loop:
+        row = code.load(place := code.gep(rows, [loop.index]), align=4)
+        code.store(code.shuffle_vector(row, row, order), place, align=4)
 
 
 def _widen(code: ir.IRBuilder, stored: Any, row: ir.Value) -> list[ir.Value]:
