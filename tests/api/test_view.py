@@ -40,6 +40,7 @@ def test_roles_in_reading_order():
 def test_generated_markup_stays_text(as_one_token):
     target, count = saying(HOSTILE)
     result = sb.generate(target, [0], sb.ModelDrafter(target, 3), max_new_tokens=count)
+    assert result.accepted > 0
     if as_one_token:
         result = sb.Result([sb.Round((), (), (), (0,), (HOSTILE,), "length")], target.tokenizer)
     page = Page(result._repr_html_())

@@ -52,6 +52,7 @@ def test_bench_compares_three_methods_and_saves_what_it_shows(models, tmp_path, 
     shown, report = capsys.readouterr().out, json.loads(file.read_text())
     assert list(report["summary"]) == ["plain", "model", "transformers"]
     assert report["summary"]["model"]["identical"] == report["summary"]["model"]["runs"] == 7
+    assert report["summary"]["model"]["tokens_per_round"] > 1
     trials = report["settings"]["peer_trials"]
     assert set(trials) == {"float32", "bfloat16"}
     assert report["settings"]["peer_dtype"] == max(trials, key=trials.get)

@@ -13,6 +13,7 @@ def probs(*values):
 
 def second_token(target, drafter, **settings):
     """The distribution of the first token that a draft competes for."""
+    assert sb.generate(target, [0], drafter, max_new_tokens=3, temperature=1).drafted > 0
     texts = produced_texts(target, [0], drafter, 3, **settings)
     tokens = range(target.vocab_size)
     return [sum(p for text, p in texts.items() if text[1] == token) for token in tokens]

@@ -44,6 +44,7 @@ def test_greedy_text_is_unchanged():
     target, drafter = sb.TableModel.random(3, 0), sb.ModelDrafter(sb.TableModel.random(3, 1), 4)
     result = sb.generate(target, [0], drafter, max_new_tokens=30, rule=sb.accept_block)
     assert result.tokens == greedy(target, [0], 30)
+    assert result.accepted > 0
 
 
 def test_a_tree_is_refused():

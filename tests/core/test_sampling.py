@@ -72,11 +72,12 @@ def test_a_seed_repeats_its_text_and_leaves_the_global_generator_alone():
     target, drafter = sb.TableModel.random(5, 0), sb.ModelDrafter(sb.TableModel.random(5, 1))
 
     def write(seed):
-        return sb.generate(target, [0], drafter, temperature=1, seed=seed, max_new_tokens=30).tokens
+        return sb.generate(target, [0], drafter, temperature=1, seed=seed, max_new_tokens=30)
 
     first = write(7)
+    assert first.accepted > 0
     torch.rand(3)
     state = torch.get_rng_state()
-    assert write(7) == first != write(8)
-    assert write(None) != write(None)
+    assert write(7).tokens == first.tokens != write(8).tokens
+    assert write(None).tokens != write(None).tokens
     assert torch.equal(torch.get_rng_state(), state)

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import transformers
 from tokenizers import Tokenizer, decoders, models
@@ -18,6 +20,7 @@ def test_output_and_stream_end_at_the_first_end_token(ends, k):
     result = sb.generate(TARGET, [0], **options)
     assert (result.tokens, result.finish_reason) == (TEXT[: first + 1], "stop")
     assert list(sb.stream(TARGET, [0], **options)) == result.rounds
+    assert len(result.rounds) == 1 + math.ceil(first / (k + 1))  # Every guess was kept.
 
 
 def test_the_models_own_end_token_is_the_default_and_none_turns_it_off():
@@ -31,6 +34,7 @@ def test_an_end_token_in_the_prompt_or_in_a_rejected_guess_ends_nothing():
     target = reciting([1, 1, 1, 1], 3, eos_token_ids=[2])
     result = sb.generate(target, [2], sb.ModelDrafter(reciting([2], 3), 2), max_new_tokens=4)
     assert (result.tokens, result.finish_reason) == ([1, 1, 1, 1], "length")
+    assert result.rounds[1].guesses == (2, 2)
 
 
 @pytest.mark.parametrize("limit", range(9))
@@ -38,6 +42,7 @@ def test_exactly_max_new_tokens_are_written(limit):
     echo = sb.TableModel([[0.1, 0.9], [0.9, 0.1]])
     result = sb.generate(echo, [0, 1, 0, 1], sb.ModelDrafter(echo, 3), max_new_tokens=limit)
     assert (result.tokens, result.finish_reason) == (([0, 1] * 4)[:limit], "length")
+    assert len(result.rounds) == math.ceil((limit + 3) / 4) * bool(limit)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,7 @@ def test_an_end_token_inside_an_accepted_block(limit, tokens, reason):
     target = reciting([1, 2, 3, 4, 5], 6, eos_token_ids=[3])
     result = sb.generate(target, [0], sb.ModelDrafter(target, 5), max_new_tokens=limit)
     assert (result.tokens, result.finish_reason) == (tokens, reason)
+    assert len(result.rounds) == 2
     assert all(record.accepted <= record.emitted for record in result.rounds)
     assert not any(record.rejected for record in result.rounds)
 
@@ -67,13 +73,15 @@ def test_stop_strings_across_tokens_and_rounds(stop, text, tokens, reason, k):
     target, count = saying("one EN two END three")
     result = sb.generate(target, [0], sb.ModelDrafter(target, k), max_new_tokens=count, stop=stop)
     assert (result.text, len(result.tokens), result.finish_reason) == (text, tokens, reason)
+    assert len(result.rounds) == 1 + math.ceil((tokens - 1) / (k + 1))
 
 
 @pytest.mark.parametrize("k", range(7))
 def test_wide_characters_split_at_any_round_boundary(k):
     text = "a😀b 你好, 👩‍👩‍👧 é \N{REPLACEMENT CHARACTER}!"
     target, count = saying(text)
-    rounds = sb.stream(target, [0], sb.ModelDrafter(target, k), max_new_tokens=count)
+    rounds = list(sb.stream(target, [0], sb.ModelDrafter(target, k), max_new_tokens=count))
+    assert rounds[1].emitted == k + 1
     assert "".join(record.text for record in rounds) == text
 
 

@@ -31,6 +31,7 @@ def test_greedy_text_is_the_targets(deep, layers):
     result = sb.generate(target, PROMPT, sb.EarlyExitDrafter(layers, 3), max_new_tokens=40)
     assert result.tokens == greedy(oracle, PROMPT, 40)
     assert (result.accepted == result.drafted) == (layers == 4)
+    assert result.drafted > 20
 
 
 @pytest.mark.parametrize("rows", [1, 3])

@@ -1,7 +1,7 @@
 import pytest
 
 import specbook as sb
-from support import byte_tokenizer, greedy, largest_error, reciting, tiny_module
+from support import Proposing, byte_tokenizer, greedy, largest_error, reciting, tiny_module
 
 TARGET, DRAFT = sb.TableModel.random(3, seed=0), sb.TableModel.random(3, seed=1)
 
@@ -47,6 +47,7 @@ def test_both_caches_are_right_after_any_number_of_acceptances(kept):
     text = [1, 2]
     result = sb.generate(target, [1, 2], sb.ModelDrafter(draft, 4), rule=forcing, max_new_tokens=30)
     assert result.tokens == text[2:]
+    assert (result.rounds[1].drafted, result.rounds[1].accepted) == (4, kept)
 
 
 def test_the_draft_model_reads_each_kept_token_once(monkeypatch):
@@ -126,3 +127,9 @@ def test_a_subclass_that_keeps_observe_to_itself_makes_the_same_guesses(width):
     )
     assert ours == theirs
     assert ours.accepted > 10
+
+
+def test_it_may_observe_a_text_that_it_was_not_started_on():
+    wrapper = Proposing(lambda row: sb.Draft.chain([1]))
+    wrapper.observe = sb.ModelDrafter(DRAFT).observe
+    assert sb.generate(TARGET, [0], wrapper, max_new_tokens=9).drafted > 0

@@ -83,8 +83,9 @@ def test_a_rule_of_ones_own_is_still_used():
     ("options", "backend"),
     [
         ({}, DEVICE),
+        ({"temperature": 1}, DEVICE),
         ({"rule": sb.accept_greedy}, DEVICE),
-        ({"rule": sb.accept_sampled, "temperature": 1}, DEVICE),
+        ({"rule": sb.accept_sampled, "temperature": 1}, HOST),
         ({"rule": sb.accept_greedy, "temperature": 1}, HOST),
         ({"rule": sb.accept_block, "temperature": 1}, HOST),
         ({"repetition_penalty": 1.1}, HOST),
@@ -99,6 +100,8 @@ def test_a_drafter_can_build_on_guesses_that_are_still_on_the_device():
     class Longer(sb.ModelDrafter):
         def propose_rows(self, rows, budgets):
             drafts = super().propose_rows(rows, budgets)
+            assert drafts[0].tokens in {(1,) * min(budgets[0], 2)}
+            assert drafts[0].tokens * 2 == drafts[0].tokens + drafts[0].tokens[:]
             return [sb.Draft.chain(draft.tokens + draft.tokens[:1]) for draft in drafts]
 
     drafter = Longer(target := on_device(sb.TableModel([0.1, 0.9])), 2)

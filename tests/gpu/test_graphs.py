@@ -210,6 +210,7 @@ def test_a_failed_graph_falls_back_with_one_notice(fault, load, tiny_llama, monk
     with caplog.at_level(logging.WARNING, "specbook"):
         result = sb.generate(load(), PROMPT, sb.NGramDrafter(), max_new_tokens=12)
     assert result.tokens == greedy(tiny_llama[1], PROMPT, 12)
+    assert result.drafted > 0
     (notice,) = caplog.messages
     assert "without CUDA graphs" in notice
     assert "\n" not in notice
@@ -247,3 +248,19 @@ def test_a_step_that_needs_the_host_cannot_be_recorded(device):
     launcher, x = GraphLauncher("a test", layers=1), torch.ones(2, device=device)
     assert launcher.apply(lambda x: x * float(x.sum()), x, key=0).tolist() == [2, 2]
     assert launcher.failure
+
+
+@pytest.mark.parametrize("name", ["default", "early exit"])
+def test_a_wrapper_around_the_targets_pass_is_always_heard(name, load):
+    target, drafter = load(), DRAFTERS[name](load())
+    banned, compute = sb.generate(target, PROMPT, drafter).tokens[3], target.compute
+
+    def banning(*arguments):
+        logits, hidden = compute(*arguments)
+        return logits.index_fill(-1, torch.tensor([banned], device=logits.device), -1e9), hidden
+
+    target.compute = banning
+    result = sb.generate(target, PROMPT, drafter)
+    assert banned not in result.tokens
+    assert result.tokens == sb.generate(target, PROMPT).tokens
+    assert result.drafted > 0

@@ -68,7 +68,7 @@ def test_the_context_ends_where_position_frequencies_would_change():
     module = tiny_module("phi3", original_max_position_embeddings=16, rope_parameters=rope)
     model = sb.load(module)
     result = sb.generate(model, [1, 2], sb.ModelDrafter(model, 4), max_new_tokens=40)
-    assert result.tokens == greedy(module, [1, 2], 14)
+    assert (result.tokens, result.acceptance_rate) == (greedy(module, [1, 2], 14), 1)
 
 
 def test_dropout_and_a_checkpoints_sampling_defaults_play_no_part():

@@ -1,5 +1,6 @@
 """What every model must do, whichever way it computes."""
 
+import numpy
 import pytest
 import torch
 from hypothesis import given, settings
@@ -93,6 +94,8 @@ def test_ragged_rows_with_one_idle(pair):
         (lambda model, cache: model.forward([0] * 5, cache), "at most 6"),
         (lambda model, cache: model.forward([0], cache, parents=[0]), "earlier token"),
         (lambda model, cache: model.forward([0, 1], cache, parents=[-1]), "parents has 1"),
+        (lambda model, cache: model.forward([0], cache, scored=1.0), "scored must"),
+        (lambda model, cache: model.forward([0], cache, scored=0), "scored must"),
         (lambda model, cache: cache.rollback(3), "length must"),
         (lambda model, cache: cache.keep_path(2), "slot must"),
     ],
@@ -109,3 +112,8 @@ def test_misuse_is_named_and_leaves_the_cache_as_it_was(misuse, cause):
 def test_a_table_must_hold_distributions(table):
     with pytest.raises(ValueError, match="table must"):
         sb.TableModel(table)
+
+
+def test_ids_may_come_from_an_iterator_of_any_integers():
+    model, cache = sb.TableModel.random(3, seed=0), sb.Cache(3)
+    assert_scores(model.forward(iter(numpy.arange(3)), cache).logits[-1], model, [0, 1, 2])

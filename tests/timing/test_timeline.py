@@ -3,6 +3,7 @@ import pytest
 import specbook as sb
 from specbook.timing import clock
 from specbook.timing.timeline import timed_generate
+from support import Proposing
 
 
 def test_a_rounds_parts_add_up_to_its_time(monkeypatch):
@@ -25,3 +26,8 @@ def test_a_rounds_parts_add_up_to_its_time(monkeypatch):
     assert run.round_seconds == [110, 1111, 1111]
     assert run.phase_seconds == {"draft": 2, "verify": 20, "accept": 200, "host": 2000}
     assert (run.first_token_seconds, run.seconds_per_token) == (110, pytest.approx(2222 / 6))
+
+
+def test_a_timed_drafters_fault_is_still_laid_at_its_door():
+    with pytest.raises(ValueError, match="Proposing's draft"):
+        timed_generate(sb.TableModel([1.0]), [0], Proposing(lambda row: [0]))

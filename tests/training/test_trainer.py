@@ -105,6 +105,7 @@ def test_a_step_in_16_bits_stays_close_to_float32(kind, dtype, corpus):
     # The loss comes before the update, so it says nothing of where the weights went.
     wanted, got = (parameters_to_vector(each.head.parameters()) - before for each in (wide, narrow))
     assert (got - wanted).norm() < 0.3 * wanted.norm()
+    assert 0 < got.abs().max() < 0.1  # A step nudges them.
 
 
 def test_a_loss_that_is_not_finite_stops_the_run(corpus):

@@ -30,6 +30,7 @@ def test_the_p_values_of_an_exact_rule_are_spread_evenly():
     starts = range(0, 2000, 100)
     tests = [sb.chi_square_test(TARGET, [0], DRAFTER, seeds=range(s, s + 100)) for s in starts]
     assert all(tests)
+    assert sb.generate(TARGET, [0], DRAFTER, max_new_tokens=3, temperature=1).drafted > 0
     assert 5 <= sum(found.p_value < 0.5 for found in tests) <= 15
     assert sum(tests[0].expected.values()) == pytest.approx(100)
     assert min(tests[0].expected.values()) >= 5

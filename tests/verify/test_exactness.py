@@ -127,10 +127,9 @@ def test_a_cache_that_keeps_the_wrong_branch_is_caught(monkeypatch):
     assert not sb.check_exact(TWO_CHOICES)
 
 
-@pytest.mark.parametrize("rule", [None, sb.accept_sampled])
-def test_a_fault_in_acceptance_on_the_device_is_caught_and_placed(rule, monkeypatch):
+def test_a_fault_in_acceptance_on_the_device_is_caught_and_placed(monkeypatch):
     monkeypatch.setattr(acceptance, "residual", lambda p, q: p)
-    found = sb.check_exact(rule=rule, tokens=3)
+    found = sb.check_exact(tokens=3)
     assert not found
     assert "on the GPU path" in repr(found)
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from specbook.api.prompt import Prompt, encode
 from specbook.core import Cache, Call, Chance, Drafter, Model, Row, Rule, Sampling, require_model
-from specbook.core.acceptance import usual_rule
+from specbook.core.acceptance import accept_greedy, accept_sampled
 from specbook.core.arguments import token_id, whole_number
 from specbook.core.chance import SeededChance
 from specbook.core.drafter import NoDrafter
@@ -56,7 +56,9 @@ def make_job(
         kind = type(drafter).__name__
         raise ValueError(f"drafter must be a Drafter, such as sb.ModelDrafter(model), not {kind}")
     sampling = Sampling(**sampling_settings)
-    rule = usual_rule(sampling) if rule is None else rule
+    backend = backend_for(target, sampling, rule)
+    if rule is None:
+        rule = accept_greedy if sampling.greedy else accept_sampled
     if not callable(rule):
         raise ValueError(f"rule must be a function of (draft, target_probs, chance), not {rule!r}")
     if not (seed is None or isinstance(seed, Chance)):
@@ -76,7 +78,7 @@ def make_job(
 
     limits = [min(limit, target.context_length - len(tokens)) for tokens in encoded]
     longest = min(max(map(len, encoded), default=1) + limit, target.context_length)
-    cache, backend = Cache(longest + drafter.max_nodes, rows), backend_for(target, sampling, rule)
+    cache = Cache(longest + drafter.max_nodes, rows)
     call = Call(target, cache, sampling, rule, backend, verify=target.forward_rows)
     return Job(call, drafter, encoded, limits, seed, ends, stops)
 

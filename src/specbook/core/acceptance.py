@@ -12,7 +12,6 @@ from torch import Tensor
 
 from specbook.core.chance import Chance
 from specbook.core.draft import ROOT, Draft
-from specbook.core.sampling import Sampling
 
 
 class Verdict(NamedTuple):
@@ -23,10 +22,6 @@ class Verdict(NamedTuple):
 
 
 Rule = Callable[[Draft, Tensor, Chance], Verdict]
-
-
-def usual_rule(sampling: Sampling) -> Rule:
-    return accept_greedy if sampling.greedy else accept_sampled
 
 
 def accept_greedy(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdict:

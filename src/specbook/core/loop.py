@@ -55,9 +55,9 @@ def run_round(rows: Sequence[Row], drafter: Drafter) -> list[Round]:
     for row, draft in drafts.items():
         tokens = (row.tokens[-1],) + draft.tokens  # noqa: RUF005 (`*` would read ids off a GPU)
         feeds[row.index] = Feed(tokens, parents=[ROOT, *(node + 1 for node in draft.parents)])
-    outputs = call.verify(feeds, call.cache)
+    outputs = call.verify(feeds, call.cache)  # This is the target's `forward_rows`.
 
-    # Accept a path through each draft, and commit it.
+    # Accept a path through each draft, on a CPU by `accept_on_host` below, and commit it.
     for row, (draft, verdict) in call.backend.accept(drafts, outputs).items():
         records.append(record := commit(row, draft, verdict))
         observe = drafter.observe_end if record.finish_reason else drafter.observe
@@ -110,12 +110,8 @@ def commit(row: Row, draft: Draft, verdict: Verdict) -> Round:
 
 def target_probs_for(row: Row, draft: Draft, logits: Tensor) -> Tensor:
     """`logits` [nodes + 1, vocab] as probabilities, each under its own node's history."""
-    return torch.stack(
-        [
-            row.call.sampling.probs(logits[node + 1], row.tokens + draft.tokens_to(node))
-            for node in range(ROOT, len(draft))
-        ]
-    )
+    texts = [row.tokens + draft.tokens_to(node) for node in range(ROOT, len(draft))]
+    return torch.stack(list(map(row.call.sampling.probs, logits, texts)))
 
 
 def checked_draft(draft: Draft, budget: int, drafter: Drafter, target: Model) -> Draft:

@@ -162,23 +162,17 @@ class Model(ABC):
         ids, parents, scored = {}, {}, {}
         for row, feed in feeds.items():
             tokens = self.checked_ids("tokens", feed.tokens)
-            if not tokens:
+            if (count := len(tokens)) == 0:
                 raise ValueError("tokens is empty")
             ids[row] = self.launcher.send(tokens, device=self.device)
-            parents[row] = range(-1, len(tokens) - 1) if feed.parents is None else feed.parents
-            if len(parents[row]) != len(tokens):
-                raise ValueError(
-                    f"parents has {len(parents[row])} entries for {len(tokens)} tokens"
-                )
-            if feed.scored not in (None, 1):
+            parents[row] = range(-1, count - 1) if feed.parents is None else feed.parents
+            if len(parents[row]) != count:
+                raise ValueError(f"parents has {len(parents[row])} entries for {count} tokens")
+            if feed.scored is not None and (type(feed.scored) is not int or feed.scored < 1):
                 whole_number("scored", feed.scored, at_least=1)
-            scored[row] = min(feed.scored or len(tokens), len(tokens))
-            # A full cache has a message of its own.
-            if (
-                self.context_length
-                < cache.trees[row].extended(parents[row]).trunk
-                <= cache.capacity
-            ):
+            scored[row] = min(feed.scored or count, count)
+            length = cache.trees[row].extended(parents[row]).trunk
+            if self.context_length < length <= cache.capacity:  # A full cache says so itself.
                 raise ValueError(f"{self.name} reads at most {self.context_length} tokens")
         return self.launcher.run(self.compute, ids, parents, scored, cache)
 
@@ -186,9 +180,10 @@ class Model(ABC):
         """`tokens` as plain ids that it can read, or a `ValueError` about `name`."""
         if hasattr(tokens, "on_device"):  # Those came from logits, and looking would mean a wait.
             return tokens
-        if all(type(token) is int and 0 <= token < self.vocab_size for token in tokens):
-            return tuple(tokens)
-        return tuple(token_id(name, token, self.vocab_size) for token in tokens)
+        size = self.vocab_size  # The usual id needs no closer look.
+        return tuple(
+            t if type(t) is int and 0 <= t < size else token_id(name, t, size) for t in tokens
+        )
 
     @cached_property
     def token_names(self) -> dict[int, str]:

@@ -62,7 +62,9 @@ class EarlyExitDrafter(Drafter):
             return {row: target.output(adapter(states[-1]).to(target.dtype))}
 
         (draft,) = grow(score, {row: Growth(row, self.plan, budget)})
-        if draft:
+        # A target whose pass has been wrapped or overridden must run all of that pass itself.
+        is_wrapped = type(target) is not Llama or vars(target).keys() & {"compute", "forward_rows"}
+        if draft and not is_wrapped:
             tokens = [row.tokens[-1], *draft.tokens]
             states.append(read_shallow(target, layers, tokens[-1:], cache, row.index))
             if ResumedPass not in row.call.state:  # One for all exits, since they share the cache.

@@ -122,10 +122,8 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         """Each row's `states` [tokens, width] joined with the tokens after them, by row index."""
         head, target = self.parts(states)[0].head, next(iter(states)).call.target
         assert isinstance(head, DecoderHead)
-        ids = torch.cat(
-            [target.launcher.send(following[row], device=target.device) for row in states]
-        )
-        joined = head.join(torch.cat(list(states.values())), target.embed(ids[None])[0])
+        ids = [target.launcher.send(following[row], device=target.device) for row in states]
+        joined = head.join(torch.cat(list(states.values())), target.embed(torch.cat(ids)[None])[0])
         parts = joined.split([len(each) for each in states.values()])
         return {row.index: part for row, part in zip(states, parts, strict=True)}
 

@@ -65,17 +65,15 @@ class ModelDrafter(GrowingDrafter):
     def start(self, row: Row, prompt_pass: Output) -> None:
         call = row.call
         if self not in call.state:
-            plan, longest = self.plan_for(call.target), call.cache.capacity
-            room_for_guesses = min(plan.width, plan.nodes) * min(len(plan.children), longest)
-            call.state[self] = DraftRunner(self.draft, call, room_for_guesses)
+            call.state[self] = DraftRunner(self.draft, call, self.plan_for(call.target))
         # The row may be taking another text's place.
         call.state[self].cache.rollback(0, row.index)
         call.state[self].slots[row.index] = {}
 
     def observe(self, row: Row, verification: Verification) -> None:
         """Keep the guesses that became text, so that the draft model need not read them again."""
-        runner: DraftRunner = row.call.state[self]
-        if slots := runner.slots[row.index]:
+        runner = row.call.state.get(self)
+        if runner and (slots := runner.slots.get(row.index)):
             agreed: Path = ()
             # Never the newest token, because logits come only from reading at least one.
             for token in row.tokens[slots[()] + 1 : -1]:
@@ -104,12 +102,13 @@ class DraftRunner:
         slots: For each row, where its guesses lie. The empty path is the last token of text read.
     """
 
-    def __init__(self, draft: Model, call: Call, room_for_guesses: int) -> None:
+    def __init__(self, draft: Model, call: Call, plan: Plan) -> None:
         self.draft, self.target = draft, call.target
         longest = min(call.cache.capacity, draft.context_length)
+        room_for_guesses = min(plan.width, plan.nodes) * min(len(plan.children), longest)
         self.cache = Cache(longest + room_for_guesses, rows=len(call.cache.trees))
         self.slots: dict[int, dict[Path, int]] = {}
-        self.most_shared = FAR_BEHIND if draft.reads_trees else 0
+        self.longest_batched = FAR_BEHIND if draft.reads_trees else 0
 
     def score(self, levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
         """The logits [nodes, target's vocab] after the nodes of each row's level."""
@@ -128,7 +127,7 @@ class DraftRunner:
                 feed = Feed(level.tokens, level.parents)
             if surplus > 0:  # An id that it lacks can spoil its guesses, but never the text.
                 feed = feed._replace(tokens=ids_below(self.draft.vocab_size, feed.tokens))
-            if len(feed.tokens) > self.most_shared:
+            if len(feed.tokens) > self.longest_batched:
                 outputs |= self.draft.forward_rows({row.index: feed}, self.cache)
             else:
                 together[row.index] = feed

@@ -1,4 +1,1 @@
-"""All that only an accelerator needs. On a CPU none of it runs, so a first reading can skip it.
-
-`launcher.py` is its door into a model's passes, and `backend.py` is its door into the loop.
-"""
+"""All that only an accelerator needs: skip it at first. Its doors are `backend` and `launcher`."""

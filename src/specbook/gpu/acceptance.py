@@ -49,9 +49,8 @@ def masks_of(parents: tuple[int, ...], device: torch.device) -> TreeMasks:
         send([node for node, rank in enumerate(ranks) if rank == wanted], device)
         for wanted in sorted(set(ranks))
     ]
-    return TreeMasks(
-        send(parent_rows, device), send(earlier_siblings, device), send(ancestors, device), by_rank
-    )
+    earlier_siblings, ancestors = send(earlier_siblings, device), send(ancestors, device)
+    return TreeMasks(send(parent_rows, device), earlier_siblings, ancestors, by_rank)
 
 
 def accept_on_device(

@@ -1,7 +1,7 @@
 """The loop's second backend, which keeps a round's tokens on the device, and when it can serve."""
 
 from specbook.core import Model, Rule, Sampling
-from specbook.core.acceptance import usual_rule
+from specbook.core.acceptance import accept_greedy
 from specbook.core.loop import HOST
 from specbook.core.row import Backend
 from specbook.gpu.acceptance import accept_on_device
@@ -10,7 +10,8 @@ from specbook.gpu.growth import growth_on_device
 DEVICE = Backend(growth_on_device, accept_on_device)
 
 
-def backend_for(target: Model, sampling: Sampling, rule: Rule) -> Backend:
-    # A rule of one's own is Python, and a penalty needs each node's history: both need the host.
-    can_stay = rule is usual_rule(sampling) and sampling.repetition_penalty == 1
+def backend_for(target: Model, sampling: Sampling, rule: Rule | None) -> Backend:
+    # A given rule is Python, and a penalty needs each node's history: both need the host.
+    is_built_in = rule is None or (rule is accept_greedy and sampling.greedy)
+    can_stay = is_built_in and sampling.repetition_penalty == 1
     return DEVICE if target.stays_on_device and can_stay else HOST

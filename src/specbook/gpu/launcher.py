@@ -1,6 +1,6 @@
 """Starting passes on a GPU, where a short one is replayed as a CUDA graph. See chapter 12.
 
-It knows the few shapes that have graphs, and pads each pass up to the next of them.
+It knows the few shapes that have graphs, and which attention kernels suit CUDA.
 """
 
 import copy
@@ -8,6 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from inspect import ismethod
 from typing import Any
 
 from torch import Tensor
@@ -23,7 +24,7 @@ from specbook.gpu.transfer import send
 MOST_TOKENS = 64
 """A longer pass has enough arithmetic to hide the launching of its kernels."""
 LOCK = threading.RLock()
-"""Threads take turns: calls share static caches and graphs, and a recording must be alone."""
+"""Threads take turns: they share static caches, graphs and PyTorch's choice of attention."""
 
 notices = logging.getLogger("specbook")
 
@@ -39,7 +40,9 @@ class GraphLauncher(Launcher):
         self.failure: str | None = None
 
     def run(self, compute: Compute, *arguments: Any) -> dict[int, Output]:
-        return super().run(partial(self._compute, compute), *arguments)
+        # Not a wrapper that someone has put in its place: a graph would freeze that one's Python.
+        graphed = partial(self._compute, compute) if ismethod(compute) else compute
+        return super().run(graphed, *arguments)
 
     def apply(self, function: Callable[[Tensor], Tensor], x: Tensor, key: Hashable) -> Tensor:
         with LOCK:
@@ -124,5 +127,5 @@ def cuda_attention(queries: Tensor, keys: Tensor, values: Tensor, **options: Any
         keys, values = keys.repeat_interleave(group, 1), values.repeat_interleave(group, 1)
     options["enable_gqa"] = False
     # Not cuDNN's, which plans afresh for every new length of text.
-    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+    with LOCK, sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
         return functional.scaled_dot_product_attention(queries, keys, values, **options)

@@ -31,6 +31,15 @@ class UnreadIds(Sequence[int]):
     def __getitem__(self, index: Any) -> Any:
         return self._read[index]
 
+    def __eq__(self, other: object) -> bool:
+        return self._read == other
+
+    def __hash__(self) -> int:
+        return hash(self._read)
+
+    def __mul__(self, count: int) -> tuple[int, ...]:
+        return self._read * count
+
     def __add__(self, after: tuple[int, ...]) -> tuple[int, ...]:
         return self._read + tuple(after)
 

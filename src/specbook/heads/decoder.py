@@ -35,17 +35,9 @@ class DecoderHead(Head):
     def decode(self, x: Tensor, layout: Layout, cache: Cache) -> Tensor:
         """From joined vectors [rows, tokens, width] to guessed states, by chapter 2's block."""
         heads = x.shape[-1] // self.head_size
-        block = Block(
-            layer=0,
-            heads=heads,
-            kv_heads=heads,
-            attention_norm=RMSNorm(self.attention_gain, EPSILON),
-            qkv=self.qkv,
-            attention_out=self.attention_out,
-            mlp_norm=RMSNorm(self.mlp_gain, EPSILON),
-            gate_up=self.gate_up,
-            down=self.down,
-        )
+        attention = RMSNorm(self.attention_gain, EPSILON), self.qkv, self.attention_out
+        mlp = RMSNorm(self.mlp_gain, EPSILON), self.gate_up, self.down
+        block = Block(0, heads, heads, *attention, *mlp)  # Layer 0, with no shared heads.
         exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
         frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
         return self.output_norm(run_blocks([block], x, frequencies, layout, cache))

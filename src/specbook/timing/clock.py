@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import torch
 
+from specbook.gpu.launcher import LOCK
+
 T = TypeVar("T")
 Mark = float | torch.cuda.Event
 
@@ -13,7 +15,8 @@ Mark = float | torch.cuda.Event
 def clock(device: torch.device) -> float:
     """The time in seconds, once `device` has finished all the work queued on it."""
     if device.type != "cpu":
-        torch.accelerator.synchronize(device)
+        with LOCK:  # This wait would spoil a graph that another thread is recording.
+            torch.accelerator.synchronize(device)
     return time.perf_counter()
 
 

@@ -78,7 +78,8 @@ def timed_generate(
     # The loop reads no clock, so we mark the drafting and the accepting. Verifying lies between.
     hooks = {name: getattr(job.drafter, name) for name in ("start", "observe", "observe_end")}
     hooks |= {"propose_rows": between_marks(job.drafter.propose_rows)}
-    marked_drafter: Any = SimpleNamespace(max_nodes=job.drafter.max_nodes, **hooks)
+    namesake = type(type(job.drafter).__name__, (SimpleNamespace,), {})  # Errors name its class.
+    marked_drafter = namesake(max_nodes=job.drafter.max_nodes, **hooks)
     job.call.backend = job.call.backend._replace(accept=between_marks(job.call.backend.accept))
 
     rounds = decode(job.row(request=0, index=0), marked_drafter)

@@ -4,9 +4,9 @@ The real loop is run on table models, once for every outcome of its random draws
 two backends. The oracle is the chain rule, which never touches the loop. Chapter 5 explains it.
 """
 
+import copy
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -14,7 +14,6 @@ import torch
 
 from specbook.api.generate import generate
 from specbook.core import Drafter, Model, Rule, Sampling
-from specbook.core.acceptance import usual_rule
 from specbook.core.arguments import whole_number
 from specbook.core.loop import HOST
 from specbook.drafters.model import ModelDrafter
@@ -133,32 +132,22 @@ def check_exact(
             "loosen its settings, or raise tokens"
         )
 
+    # The GPU path is only tensor arithmetic, so a twin on the same CPU can take the other path.
+    twin = copy.copy(target)
+    twin.stays_on_device = not target.stays_on_device
+    on_host, on_device = (twin, target) if target.stays_on_device else (target, twin)
     cases: dict[str, Discrepancy] = {}
     for name, (sampling, end) in CASES.items():
         prompt = PROMPTS.get(name, USUAL_PROMPT)
         wanted = wanted_texts(target, prompt, tokens, sampling, end)
-        for on_device in (False, True):
-            with _staying_on_device(target, on_device):
-                if (
-                    on_device
-                    and backend_for(target, sampling, rule or usual_rule(sampling)) is HOST
-                ):
-                    continue  # A GPU would run this case on the host too.
-                produced = produced_texts(target, prompt, tokens, sampling, end, drafter, rule)
-            worst = replace(worst_text(produced, wanted), on_device=on_device)
-            if not on_device or cases[name].error <= TOLERANCE < worst.error:
+        for model in (on_host, on_device):
+            if model is on_device and backend_for(model, sampling, rule) is HOST:
+                continue  # A GPU would run this case on the host too.
+            produced = produced_texts(model, prompt, tokens, sampling, end, drafter, rule)
+            worst = replace(worst_text(produced, wanted), on_device=model is on_device)
+            if model is on_host or cases[name].error <= TOLERANCE < worst.error:
                 cases[name] = worst
     return Exactness(cases)
-
-
-@contextmanager
-def _staying_on_device(target: Model, stays: bool) -> Iterator[None]:
-    """The GPU path is only tensor arithmetic, so a model on a CPU can take it too."""
-    before, target.stays_on_device = target.stays_on_device, stays
-    try:
-        yield
-    finally:
-        target.stays_on_device = before
 
 
 def _ever_guesses(target: Model, drafter: Drafter, tokens: int) -> bool:

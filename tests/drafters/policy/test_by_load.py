@@ -63,6 +63,7 @@ def mostly(position):
 def test_it_is_near_the_best_fixed_depth_at_every_load(users, machine):
     fixed = [run(machine, Knowing(machine, mostly, k), users, 48)[1] for k in (0, 1, 3, 7)]
     assert run(machine, sb.DepthByLoad(Knowing(machine, mostly)), users, 48)[1] < 1.1 * min(fixed)
+    assert (min(fixed) < fixed[0]) == (users < FREE_TOKENS)  # So there is a gain to be found.
 
 
 def test_it_backs_off_on_unfamiliar_text_and_comes_back(machine):
