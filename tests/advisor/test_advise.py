@@ -207,9 +207,9 @@ def test_a_pair_with_different_tokenizers_is_refused(models, tmp_path):
 @pytest.mark.parametrize("command", ["advise", "bench"])
 def test_a_bad_file_is_refused_before_any_model_loads(command, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(pair, "load", lambda *_, **__: pytest.fail("a model was loaded"))
-    (tmp_path / "prompts.csv").write_text("id,prompt\n1,Hello\n")
+    (tmp_path / "prompts.csv").write_text("id,ask\n1,Hello\n")
     assert main([command, "--prompts", str(tmp_path / "prompts.csv")]) == 2
-    assert "CSV" in capsys.readouterr().err
+    assert "--column" in capsys.readouterr().err
     (file := tmp_path / "prompts.json").write_text('["Hello"]')
     assert main([command, "--prompts", str(file), "--json", str(file)]) == 2
     assert file.read_text() == '["Hello"]'

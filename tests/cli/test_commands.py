@@ -83,6 +83,7 @@ def test_bench_prints_nothing_but_json_when_no_file_is_named(models, capsys):
         (["bench", "--repeats", "0"], "--repeats"),
         (["generate", "hi", "--drafter", "none", "-k", "-1"], "--k"),
         (["generate", "hi", "--drafter", "auto", "-k", "2"], "its own depth"),
+        (["bench", "--column", "ask"], "--prompts"),
         (["bench", "--users", "0"], "--users"),
         (["bench", "--users", "-k", "3"], "takes no --k"),
         (["bench", "--random-weights", "--target", "x"], "takes no --target"),
@@ -150,3 +151,11 @@ def test_bench_under_load_keeps_every_row_busy_and_saves_what_it_shows(models, t
     assert "plain decoding's tokens" in shown
     main(["bench", "--show", str(file)])
     assert capsys.readouterr().out == shown
+
+
+@pytest.mark.parametrize("command", [["bench", "--no-peer"], ["advise"]])
+def test_the_column_reaches_the_reader(command, models, tmp_path, capsys):
+    (file := tmp_path / "mine.csv").write_text("id;ask\n1;Hi\n2;Ho\n")
+    assert main([*command, *models, "--prompts", str(file), "--column", "ask", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report.get("prompts") == 2 or {run["prompt"] for run in report["runs"]} == {"Hi", "Ho"}

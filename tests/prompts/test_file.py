@@ -1,5 +1,8 @@
 """A user's prompts, in the many ways that a file gets saved."""
 
+import csv
+import gzip
+import io
 import json
 
 import pytest
@@ -26,6 +29,30 @@ JSON_FORMS = {
     "turns with roles": json.dumps([{"turns": sb.chat(text) + sb.chat("Why?")} for text in TEXTS]),
     "a final answer": json.dumps(["Café?", [*sb.chat("Two words"), {"role": "assistant"}]]),
     "a column of roles": json.dumps([row | {"role": "cook"} for row in ROWS]),
+    "GSM8K": "\n".join(json.dumps({"question": text, "answer": "Six."}) for text in TEXTS),
+    "Alpaca": json.dumps([{"instruction": text, "input": "", "output": "Six."} for text in TEXTS]),
+    "ShareGPT": json.dumps(
+        [
+            {
+                "conversations": [
+                    {"from": "human", "value": text},
+                    {"from": "gpt", "value": "Six."},
+                ]
+                * 2
+            }
+            for text in TEXTS
+        ]
+    ),
+    "a batch with content parts": "\n".join(
+        json.dumps(
+            {"custom_id": "a", "body": {"messages": sb.chat([{"type": "text", "text": text}])}}
+        )
+        for text in TEXTS
+    ),
+    "a log": json.dumps([{"request": {"input": text}, "response": "Six."} for text in TEXTS]),
+    "texts under one key": json.dumps({"version": 1, "prompts": TEXTS}),
+    "rows under one key": json.dumps({"tags": ["a"], "data": ROWS}, indent=1),
+    "a name like prompt": json.dumps([{"system_prompt": "No.", "User Prompt": t} for t in TEXTS]),
     "joined files": '"Café?"\n\ufeff"Two words"',
 }
 
@@ -40,9 +67,9 @@ def chatting():
 
 @pytest.fixture
 def read(tmp_path):
-    def save_and_read(name, content):
+    def save_and_read(name, content, column=None):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_prompt_file(tmp_path / name)
+        return read_prompt_file(tmp_path / name, column)
 
     return save_and_read
 
@@ -80,6 +107,9 @@ def test_a_file_may_hold_one_prompt(prompt, read):
         '"Hello," she said',
         'Mend this: {"prompt": 1',
         "Prompt, please, a story",
+        "Good question",
+        "Question, please",
+        '"Quoted, and whole"',
         "A\ttab and a\u2028separator",
     ],
 )
@@ -103,11 +133,27 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.txt", "{'prompt': 'one'}", "line 1 is not JSON"),
         ("a.txt", 'My prompts\n{"prompt": "one"}', "line 1 is not JSON"),
         ("a", '[\n"one"\n"two"\n]', "line 3 is not JSON"),
-        ("a.jsonl", '{"question": "one"}', 'line 1.*"prompt".*"question"'),
+        ("a.jsonl", '{"ask": "one", "text": "two"}', 'line 1.*--column.*"ask", "text"'),
+        ("a.json", '{"train": [{"prompt": "a"}], "test": [{"prompt": "b"}]}', '"train", "test"'),
+        ("a.jsonl", '[{"role": "user", "content": [{"image_url": "a.png"}]}]', "only text"),
+        ("a.csv", "one\ntwo", r"--column, from \['one'\]"),
+        ("a.csv.txt", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
+        ("a.txt", "1\tone\n2\ttwo", "give its number"),
+        ("a.csv", "id,prompt\n1,one\n2,two, three", "line 3 has 3 cells"),
+        ("a.txt", "id,prompt\n1,one\n2,two, three", "line 3 has 3 cells"),
+        ("a.csv", 'id,prompt\n1,"one\n2,two', "line 2 is not a row.*quotation"),
+        ("a.csv", "id,prompt\n1,one\n2,", "line 3.*empty"),
+        ("a.csv", "prompt,prompt\none,two", "two columns"),
+        ("a.csv", "id,prompt\n", "no prompts"),
+        ("a.yml", "- one", r"\.yml file.*text, JSON or CSV"),
+        ("a.xlsx", b"PK\x03\x04", r"\.xlsx file"),
+        ("a.txt", b"PK\x03\x04\x14\0", "text, JSON or CSV"),
+        ("a.txt.gz", gzip.compress(b"one\ntwo", mtime=0)[:-9], "not a whole gzip"),
+        ("a.txt.gz", b"one", "not a whole gzip"),
         ("a.jsonl", '{"prompt": "one", "Prompt": "two"}', "line 1.*two different values"),
         ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*near '```json'"),
         ("a.jsonl", '{"prompt": null}', "line 1.*is null"),
-        ("a.jsonl", '[{"role": "human", "content": "one"}]', "line 1.*role must be.*'human'"),
+        ("a.jsonl", '[{"role": "cook", "content": "one"}]', "line 1.*role must be.*'cook'"),
         ("a.jsonl", '{"turns": []}', "line 1.*must be text"),
         ("a.jsonl", '{"prompt": ["one", "two"]}', "line 1.*must be text"),
         ("a.json", '["one", " "]', "prompt 2.*empty"),
@@ -123,34 +169,57 @@ def test_a_bad_file_is_refused_with_the_place(name, content, cause, read, chatti
         prompts_for(chatting, read(name, content))
 
 
+CELLS = ['Say "hi", then; stop | now.', "Mend this:\nprint(1", "Café?"]
+
+
+def table(rows, separator=","):
+    csv.writer(saved := io.StringIO(), delimiter=separator).writerows(rows)
+    return saved.getvalue()
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+@pytest.mark.parametrize("name", ["a.csv", "A.TSV", "a.txt", "a.csv.gz"])
+@pytest.mark.parametrize("above", [[], [["Support prompts", "", ""], []], [["sep=;"]]])
+@pytest.mark.parametrize("header", [["id", "prompt", "answer"], ["", "User_Prompt", "Kind"]])
+def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, header, read):
+    rows = [[number, cell, "question"] for number, cell in enumerate(CELLS)]
+    content = table([*above, header, *rows[:2], ["", "", ""], header, rows[2]], separator)
+    data = content.encode("utf-8-sig")
+    assert list(read(name, gzip.compress(data) if name.endswith("gz") else data).values()) == CELLS
+
+
 @pytest.mark.parametrize(
-    ("name", "content", "named"),
+    ("name", "content", "column", "wanted"),
     [
-        ("a.CSV", "one\ntwo", "CSV"),
-        ("a.csv.txt", "one\ntwo", "CSV"),
-        ("a.tsv", "one\ntwo", "TSV"),
-        ("a.yml", "- one\n- two", "YAML"),
-        ("a.xlsx", b"PK\x03\x04", "Excel"),
-        ("a.docx", b"PK\x03\x04", "Word"),
-        ("a.parquet", b"PAR1", "Parquet"),
-        ("a.jsonl.gz", b"\x1f\x8b", "gzip"),
-        ("a.toml", "prompts = []", r"\.toml file"),
-        ("a.txt", b"PK\x03\x04", "zip"),
-        ("a.txt", "%PDF-1.7\n", "PDF"),
-        ("a.txt", "{\\rtf1 one}", "RTF"),
-        ("a.txt", "id,Prompt\n1,one", "CSV"),
-        ("a.txt", '"id";"prompt"\n1;one', "CSV"),
-        ("a.txt", "Row number,prompt\n1,one", "CSV"),
-        ("a.txt", "1\tone\n2\ttwo", "TSV"),
-        ("a", "prompts:\n  - one", "YAML"),
+        ("a.csv", table([["My prompts"], ["Prompt"], *zip(CELLS)]), None, CELLS),
+        ("a.csv", "prompt\nOne, two\nThree", None, ["One, two", "Three"]),
+        ("a.txt", table(zip(CELLS), "\t"), None, CELLS),
+        ("a.csv", table(zip(CELLS)), "1", CELLS),
+        ("a.txt", table(enumerate(CELLS), "\t"), "2", CELLS),
+        ("a.csv", "instruction,input,output\nSort these.,b a,a b", None, ["Sort these.\n\nb a"]),
+        ("a.txt", "Export\nid;Ask;prompt\n1;one;two", "ask", ["one"]),
+        ("a.jsonl", '{"ask": "one", "prompt": "two"}', " ASK", ["one"]),
+        ("a.jsonl", '{"body": {"ask": "one", "n": 2}}', "ask", ["one"]),
     ],
 )
-def test_another_format_is_refused_by_name(name, content, named, read):
-    with pytest.raises(ValueError, match=f" is an? {named}"):
-        read(name, content)
+def test_one_column_is_found_or_can_be_named(name, content, column, wanted, read):
+    assert list(read(name, content, column).values()) == wanted
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "id,prompt\n1,a"), ("a", '{"id": 1, "prompt": "a"}')]
+)
+def test_a_column_that_is_not_there_gets_the_choices(name, content, read):
+    with pytest.raises(ValueError, match="'ask'.*--column.*id.*prompt"):
+        read(name, content, "ask")
 
 
 def test_the_size_limit_is_the_last_size_read(read):
     assert list(read("a.txt", b"one".ljust(MAX_BYTES)).values()) == ["one"]
     with pytest.raises(ValueError, match="over the limit of 20 MB"):
         read("a.txt", b"one".ljust(MAX_BYTES + 1))
+
+
+def test_the_size_limit_is_on_what_an_archive_unpacks_to(read):
+    with pytest.raises(ValueError, match="over the limit of 20 MB"):
+        read("a.txt.gz", gzip.compress(b"one".ljust(MAX_BYTES + 1)))

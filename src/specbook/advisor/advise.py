@@ -39,6 +39,7 @@ def advise(
     max_new_tokens: int = 96,
     sample: int = 12,
     progress: Tell | None = None,
+    column: str | None = None,
 ) -> Advice:
     """Say whether speculation pays for greedy decoding of `prompts` by `target` on this machine.
 
@@ -48,12 +49,13 @@ def advise(
         head: A head, or its file. None considers the shipped MTP head, if it fits.
         sample: The most prompts to measure, drawn at random. A third of them confirm the winner.
         progress: Called with a line of text as each step begins, as `print` can be.
+        column: The field of the file that holds the prompts, if that is not plain.
     """
     tell, limit = progress or str, whole_number("max_new_tokens", max_new_tokens, at_least=2)
     whole_number("sample", sample, at_least=1)
     make_job(target, [], None if draft is None else ModelDrafter(draft, 1))  # Checks the pair.
     heads = _head_drafter(target, head)
-    everything = _entries(prompts)
+    everything = _entries(prompts, column)
     chosen = _sample_of(target, everything, sample)
 
     tell(f"Writing plain answers to {len(chosen)} of {len(everything)} prompts ...")
@@ -104,9 +106,9 @@ def advise(
     )
 
 
-def _entries(prompts: str | Path | Iterable[Prompt]) -> Entries:
+def _entries(prompts: str | Path | Iterable[Prompt], column: str | None) -> Entries:
     if isinstance(prompts, str | Path):
-        return read_prompt_file(Path(prompts).expanduser())
+        return read_prompt_file(Path(prompts).expanduser(), column)
     if not isinstance(prompts, Iterable) or isinstance(prompts, Mapping):
         raise ValueError(f"prompts must be a file or a list, not {type(prompts).__name__}")
     if entries := {f"prompts[{number}]": prompt for number, prompt in enumerate(prompts)}:

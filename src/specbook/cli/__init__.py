@@ -30,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
     options = parser.parse_args(arguments)
     try:
+        if getattr(options, "column", None) and not options.prompts:
+            raise ValueError("--column names a field of the file in --prompts, and there is none")
         return COMMANDS[options.command].run(options)
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         return 141

@@ -14,7 +14,8 @@ from specbook.prompts.file import read_prompt_file
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--prompts", metavar="FILE", required=True, help="text, JSON Lines or JSON")
+    add("--prompts", metavar="FILE", required=True, help="text, JSON or CSV")
+    add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--sample", type=int, default=12, help="the most prompts to measure (default: 12)")
     add("--max-new-tokens", type=int, default=96, help="the most in an answer (default: 96)")
     add_json_argument(parser)
@@ -31,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     whole_number("--sample", options.sample, at_least=1)
     whole_number("--max-new-tokens", options.max_new_tokens, at_least=2)
     # Loading takes a while, so open both files first, to find any mistake in them.
-    read_prompt_file(Path(options.prompts).expanduser())
+    read_prompt_file(Path(options.prompts).expanduser(), options.column)
     if options.head:
         load_head(options.head)
     if options.target is None:
@@ -50,6 +51,7 @@ def run(options: argparse.Namespace) -> int:
         max_new_tokens=options.max_new_tokens,
         sample=options.sample,
         progress=say,
+        column=options.column,
     )
     deliver(advice, options, file)
     return int(advice.changed_the_text)

@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--llama-server", metavar="URL", help="also race the llama.cpp server at this address")
 
     add = parser.add_argument_group("prompts").add_argument
-    add("--prompts", metavar="FILE", help="your own, as text, JSON Lines or JSON")
+    add("--prompts", metavar="FILE", help="your own, as text, JSON or CSV")
+    add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--split", choices=SPLITS, help="which of the book's own (default: report)")
     add("--task", action="append", help="only this task. May be repeated")
     add("--per-task", type=int, help="prompts from each task, or from the file (default: all)")

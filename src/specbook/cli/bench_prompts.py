@@ -36,7 +36,7 @@ class Selection:
         if options.per_task is not None:
             whole_number("--per-task", options.per_task, at_least=1)
         path = Path(options.prompts).expanduser()
-        entries = dict(islice(read_prompt_file(path).items(), options.per_task))
+        entries = dict(islice(read_prompt_file(path, options.column).items(), options.per_task))
         return cls(path.name, ["yours"] * len(entries), entries, context)
 
     def requests(self, target: Model) -> list[Request]:

@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("texts").add_argument
     add("--tokens", type=int, default=200_000, help="how many to write (default: %(default)s)")
-    add("--prompts", metavar="FILE", help="text, .jsonl or .json (default: it writes its own)")
+    add("--prompts", metavar="FILE", help="text, JSON or CSV (default: it writes its own)")
+    add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--data", metavar="FOLDER", help="where texts are kept (default: head-data, beside --out)")
     add("--length", type=int, help="tokens in a text (default: 192, or what the prompts need)")
     add("--rows", type=int, help="texts written side by side (default: 12,288 tokens' worth)")
@@ -59,7 +60,11 @@ def run(options: argparse.Namespace) -> int:
             whole_number(_flag(name), getattr(options, name), at_least=1)
     real_number("--save-every", options.save_every)
     out, checkpoint, data = places(options)
-    entries = read_prompt_file(Path(options.prompts).expanduser()) if options.prompts else None
+    entries = (
+        read_prompt_file(Path(options.prompts).expanduser(), options.column)
+        if options.prompts
+        else None
+    )
 
     device = choose_device(options.device)
     accelerator = accelerator_for(device)

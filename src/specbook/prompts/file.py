@@ -1,21 +1,24 @@
-"""A user's file of prompts: a line of text each, or JSON for those with line breaks or roles."""
+"""A user's file of prompts: text, JSON or a table, gzipped or not. It works out which."""
 
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from specbook.api.prompt import Prompt, as_request, encode
 from specbook.core import Model
-from specbook.prompts.foreign_formats import foreign_by_lines, foreign_by_name, foreign_by_signature
+from specbook.prompts.shapes import ENVELOPES, SHAPES, is_chat, is_list_of, prompt_in
+from specbook.prompts.table import quoted_cells, table_records
 
 Entries = dict[str, Any]
 """Each prompt, as text, chat messages or token ids, under its place in the file."""
 
 MAX_BYTES = 20_000_000
-KEYS = ("prompt", "messages", "turns")
-ROLES = ("system", "developer", "user", "assistant", "tool")
+TEXT, JSON, TABLE = ("", ".txt", ".text"), (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
+FORMATS = "save the prompts as text, JSON or CSV, in UTF-8"
 
 # A bracket alone is not enough, since "[INST] ..." and "{name} ..." are prompts.
 _OPENS_JSON = re.compile(
@@ -26,26 +29,18 @@ _OPENS_JSON = re.compile(
     )""",
     re.VERBOSE | re.MULTILINE,
 )
-_RECORD = re.compile(rf'^\s*\{{.*"({"|".join(KEYS)})"\s*:', re.IGNORECASE)
+_RECORD = re.compile(rf'^\s*\{{.*"({"|".join(SHAPES)})"\s*:', re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"\\]*(\\.[^"\\]*)*"')
 _VALUE_START = re.compile(r"\S")
-_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-def read_prompt_file(path: Path) -> Entries:
-    """The prompts of a text file, of JSON Lines or of a JSON list, whichever it holds."""
-    text = _read_text(path)
-    numbered = enumerate(map(str.strip, text.split("\n")), start=1)
-    lines = {f"{path}, line {number}": line for number, line in numbered if line}
-    if not lines:
-        raise ValueError(f"{path} holds no prompts")
-    if not _is_json(path, text, list(lines.values())):
-        _refuse(path, foreign_by_lines(list(lines.values())), ", to judge by its first lines")
-        return lines
+def read_prompt_file(path: Path, column: str | None = None) -> Entries:
+    """The prompts in a file. `column` names their field, if that is not plain."""
+    column = None if column is None else column.strip().lower()
     entries = {}
-    for place, value in _records(path, text).items():
+    for place, value in _records(path, column).items():
         try:
-            entries[place] = _prompt_in(value)
+            entries[place] = prompt_in(value, column)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from error
     if not entries:
@@ -65,49 +60,66 @@ def prompts_for(target: Model, entries: Entries) -> list[Prompt]:
     return prompts
 
 
-def _refuse(path: Path, foreign: str | None, evidence: str = "") -> None:
-    if foreign:
-        raise ValueError(
-            f"{path} is {foreign}{evidence}: save the prompts alone, one a line, as .txt or .jsonl"
-        )
+def _records(path: Path, column: str | None) -> dict[str, Any]:
+    """What the file has for each prompt, under its place."""
+    name = path.name.lower()
+    suffix = Path(name.removesuffix(".gz")).suffix
+    if suffix not in TEXT + JSON + TABLE:
+        raise ValueError(f"{path} is a {suffix} file: {FORMATS}")
+    text = _read_text(path, is_gzip=name.endswith(".gz"))
+    lines = {n: line for n, line in enumerate(map(str.strip, text.split("\n")), start=1) if line}
+    is_table = suffix in TABLE or name.endswith((".csv.txt", ".tsv.txt"))  # Notepad adds .txt.
+    by_line: dict[int, Any] | None
+    if not lines:
+        return {}
+    if suffix in JSON or (not is_table and _looks_like_json(text, list(lines.values()))):
+        by_line = dict(_json_values(path, text))
+        if len(by_line) == 1 and (listed := _list_in(*by_line.values())) is not None:
+            return {f"{path}, prompt {n}": value for n, value in enumerate(listed, start=1)}
+    elif (by_line := table_records(path, text, column, is_table or bool(column))) is None:
+        by_line = quoted_cells(text) or lines
+    return {f"{path}, line {line}": value for line, value in by_line.items()}
 
 
-def _read_text(path: Path) -> str:
-    _refuse(path, foreign_by_name(path))
-    with path.open("rb") as file:
-        data = file.read(MAX_BYTES + 1)  # A pipe has no size to ask for.
-    _refuse(path, foreign_by_signature(data))
+def _read_text(path: Path, is_gzip: bool) -> str:
+    try:
+        with gzip.open(path) if is_gzip else path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)  # Neither a pipe nor an archive has a size to ask for.
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is not a whole gzip file: {error}") from error
     if len(data) > MAX_BYTES:
         raise ValueError(f"{path} is over the limit of {MAX_BYTES / 1e6:g} MB: keep fewer prompts")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"{path}, line {line} is not UTF-8 text: save it as UTF-8") from error
+        raise ValueError(f"{path}, line {line} is not UTF-8 text: {FORMATS}") from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
-        raise ValueError(f"{path}, line {line} holds a NUL byte: save it as UTF-8 text")
+        raise ValueError(f"{path}, line {line} holds a NUL byte: {FORMATS}")
     # Files joined end to end keep their byte-order marks, each at the start of a line.
     return re.sub("(\r\n?|\n)\ufeff?", "\n", text)
 
 
-def _is_json(path: Path, text: str, lines: list[str]) -> bool:
+def _looks_like_json(text: str, lines: list[str]) -> bool:
     """The content counts as well as the name, so that broken JSON is never taken as text."""
     return (
-        path.suffix.lower() in (".json", ".jsonl", ".ndjson")
-        or _OPENS_JSON.match(text) is not None
+        _OPENS_JSON.match(text) is not None
         or any(_RECORD.match(line) for line in lines)
         or all(_QUOTED.fullmatch(line) or _OPENS_JSON.match(line) for line in lines)
     )
 
 
-def _records(path: Path, text: str) -> dict[str, Any]:
-    """The JSON value of each prompt, under its place."""
-    values = dict(_json_values(path, text))
-    only = next(iter(values.values()))
-    if len(values) == 1 and isinstance(only, list) and not (_is_chat(only) or _is_ids(only)):
-        return {f"{path}, prompt {number}": value for number, value in enumerate(only, start=1)}
-    return {f"{path}, line {line}": value for line, value in values.items()}
+def _list_in(value: Any) -> list[Any] | None:
+    """The prompts in a file's only `value`, if it is a list of them or has one under one key."""
+    if isinstance(value, dict) and value.keys().isdisjoint({*SHAPES, *ENVELOPES}):
+        lists = [
+            each for each in value.values() if is_list_of(dict, each) or is_list_of(list, each)
+        ]
+        lists = lists or [each for each in value.values() if is_list_of(str, each)]
+        value = lists[0] if len(lists) == 1 else None
+    is_one_prompt = is_chat(value) or is_list_of(int, value)
+    return value if isinstance(value, list) and not is_one_prompt else None
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -136,83 +148,7 @@ def _with_plain_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record: dict[str, Any] = {}
     for written, value in pairs:
         key = written.strip().lower()
-        if key in (*KEYS, "role", "content") and record.get(key, value) != value:
+        if key in (*SHAPES, "role", "content") and record.get(key, value) != value:
             raise ValueError(f'an object gives "{key}" two different values')
         record[key] = value
     return record
-
-
-def _prompt_in(value: Any) -> Any:
-    if isinstance(value, dict):
-        value = _field_of(value)
-    if isinstance(value, str):
-        if not value.strip():
-            raise ValueError("the prompt is empty")
-        return _whole(value)
-    if _is_chat(value):
-        # A chat from a fine-tuning set ends with its answer, but here the target writes that.
-        asked = value[:-1] if _role_of(value[-1]) == "assistant" else value
-        if not asked:
-            raise ValueError("the chat holds only an answer")
-        return [_message(message) for message in asked]
-    if _is_ids(value):
-        return value
-    raise ValueError(
-        f'a prompt must be text, or messages with "role" and "content", not {json.dumps(value):.60}'
-    )
-
-
-def _field_of(record: dict[str, Any]) -> Any:
-    # A table exported as JSON fills the columns that a row does not use with null.
-    key = next((key for key in KEYS if record.get(key) is not None), None)
-    if key is None and record.keys() & KEYS:
-        raise ValueError("the prompt is null")
-    if key is None:
-        keys = json.dumps(list(record))
-        raise ValueError(
-            f'it has no "prompt", "messages" or "turns" to read. Its keys: {keys:.100}'
-        )
-    value = record[key]
-    # Later turns follow from an answer that has not been written.
-    if key == "turns" and isinstance(value, list) and value:
-        if not _is_chat(value):
-            return value[0]
-        roles = [_role_of(message) for message in value]
-        return value[: roles.index("user") + 1] if "user" in roles else value
-    return value
-
-
-def _is_chat(value: Any) -> bool:
-    """Rows with a prompt of their own are not messages, even if they have a "role" column."""
-    return _is_list_of(dict, value) and all(
-        "role" in item and item.keys().isdisjoint(KEYS) for item in value
-    )
-
-
-def _is_ids(value: Any) -> bool:
-    return _is_list_of(int, value)
-
-
-def _is_list_of(kind: type, value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(item) is kind for item in value)
-
-
-def _role_of(message: dict[str, Any]) -> str:
-    return str(message["role"]).strip().lower()
-
-
-def _message(message: dict[str, Any]) -> dict[str, Any]:
-    if not all(isinstance(message.get(key), str) for key in ("role", "content")):
-        raise ValueError(
-            f'a message needs text for "role" and "content": {json.dumps(message):.60}'
-        )
-    if _role_of(message) not in ROLES:  # Many chat templates would print it, or skip the message.
-        raise ValueError(f"a role must be one of {', '.join(ROLES)}, not {message['role']!r}")
-    return message | {"role": _role_of(message), "content": _whole(message["content"])}
-
-
-def _whole(text: str) -> str:
-    """A text that was cut short can end in half of an emoji, which no tokenizer reads."""
-    if half := _HALF_CHARACTER.search(text):
-        raise ValueError(f"the prompt holds half of a character, {half[0]!a}: delete it")
-    return text
