@@ -204,6 +204,8 @@ def test_ids_come_in_any_sequence_and_are_left_unchanged(prompt):
         ({"target": "gpt2"}, "target must be a model"),
         ({"prompt": []}, "prompt is empty"),
         ({"prompt": ""}, "prompt is empty"),
+        ({"prompt": "caf\udce9"}, r"holds '\\udce9'"),
+        ({"prompt": "a" * 10**7}, "10,000,000 characters.*1024-token context"),
         ({"prompt": None}, "prompt must be"),
         ({"prompt": [0] * 1024}, "prompt has 1024 tokens"),
         ({"prompt": [256]}, "prompt holds the id 256"),
@@ -281,3 +283,10 @@ def test_a_chain_longer_than_max_nodes_is_cut_to_its_budget():
     drafter = Proposing(lambda row: sb.Draft.chain([1] * 9))
     drafter.max_nodes = 3
     assert sb.generate(TARGET, [0], drafter, max_new_tokens=20).rounds[1].drafted == 3
+
+
+def test_a_drafter_cannot_have_the_cache_reserve_an_absurd_number_of_slots():
+    drafter = Proposing(lambda row: sb.Draft())
+    drafter.max_nodes = 10**13
+    with pytest.raises(ValueError, match=r"max_nodes.*limit is 65,536"):
+        sb.generate(TARGET, [0], drafter)

@@ -96,7 +96,7 @@ def test_spaces_survive_a_tokenizer_that_strips_the_first_one():
     backend.decoder = decoders.Metaspace()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token="<s>")
     target = reciting([0, 1, 2, 3, 0], 4, tokenizer=tokenizer)
-    assert sb.generate(target, [0], max_new_tokens=5).text == "a bc a"
+    assert sb.generate(target, [0], max_new_tokens=5).text == " a bc a"
 
 
 @pytest.mark.parametrize("draft_context", [4, 26, 27, 29, 32, 64])
@@ -107,3 +107,40 @@ def test_a_full_context_ends_the_text_whatever_the_drafts_context(draft_context)
     result = sb.generate(target, prompt, sb.ModelDrafter(draft, 4), max_new_tokens=50)
     assert (result.tokens, result.finish_reason) == (greedy(target, prompt, 7), "length")
     assert result.rounds[1].drafted == max(0, min(4, draft_context - 25))
+
+
+def sentencepiece_like():
+    backend = Tokenizer(models.WordLevel({"▁a": 0, "▁b": 1, "c": 2, "<s>": 3, "<t>": 4}, "<s>"))
+    backend.decoder = decoders.Metaspace()
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token="<s>", pad_token="<t>"
+    )
+    tokenizer.chat_template = "c"
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("prompt", "stop", "text"),
+    [([0], (), " bc"), ([0], " b", ""), ([3], (), "bc"), (sb.chat("a"), (), "bc")],
+)
+def test_a_continuation_keeps_its_first_space_and_a_new_message_does_not(prompt, stop, text):
+    target = reciting([1, 2], 5, tokenizer=sentencepiece_like())
+    assert sb.generate(target, prompt, max_new_tokens=2, stop=stop).text == text
+
+
+@pytest.mark.parametrize("k", [0, 3])
+@pytest.mark.parametrize(
+    ("stop", "text", "tokens"),
+    [
+        ("<s>", "c", 2),
+        ("<s> b", "cc", 5),
+        ("b<t>", "cc ", 6),
+        ("<s><t>", "cc bc", 7),
+        ("cc", "", 3),
+        ("s", "cc bc", 7),
+    ],
+)
+def test_a_stop_string_may_name_special_tokens_which_stay_out_of_the_text(stop, text, tokens, k):
+    target = reciting([2, 3, 2, 3, 1, 4, 2], 5, tokenizer=sentencepiece_like())
+    result = sb.generate(target, [0], sb.ModelDrafter(target, k), max_new_tokens=7, stop=stop)
+    assert (result.text, len(result.tokens), result.accepted > 0) == (text, tokens, k > 0)

@@ -99,6 +99,13 @@ def test_a_tree_is_refused_by_a_model_that_takes_no_mask(name):
     ("make", "named"),
     [
         (lambda: sb.NGramDrafter(-1), "k"),
+        *(
+            (lambda kind=kind: kind(10**13), "limit is 4,096")
+            for kind in (sb.NGramDrafter, sb.JacobiDrafter, sb.RecyclingDrafter)
+        ),
+        (lambda: sb.EarlyExitDrafter(k=10**13), "limit is 4,096"),
+        (lambda: sb.ModelDrafter(sb.TableModel([1.0]), 10**13), "limit is 4,096"),
+        (lambda: sb.ModelDrafter(sb.TableModel([1.0]), nodes=10**13), "limit is 4,096"),
         (lambda: sb.NGramDrafter(min_match=0), "min_match"),
         (lambda: sb.RecyclingDrafter(width=0), "width"),
         (lambda: sb.RecyclingDrafter(remember="no"), "remember"),

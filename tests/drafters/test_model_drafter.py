@@ -133,3 +133,10 @@ def test_it_may_observe_a_text_that_it_was_not_started_on():
     wrapper = Proposing(lambda row: sb.Draft.chain([1]))
     wrapper.observe = sb.ModelDrafter(DRAFT).observe
     assert sb.generate(TARGET, [0], wrapper, max_new_tokens=9).drafted > 0
+
+
+def test_two_names_for_one_added_token_are_no_mismatch():
+    models = [reciting([1], 257, tokenizer=byte_tokenizer()) for _ in range(2)]
+    for model, name in zip(models, ("<tool>", "<reserved_1>"), strict=True):
+        model.tokenizer.add_tokens([name], special_tokens=True)
+    assert sb.generate(models[0], [0], sb.ModelDrafter(models[1]), max_new_tokens=4).accepted == 2

@@ -1,6 +1,7 @@
 """A head's file: what it keeps, and what is refused."""
 
 import json
+import os
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from safetensors.torch import load_file, save_file
 import specbook as sb
 from specbook.heads import storage
 from specbook.heads.file import load_head, save_head
+from specbook.heads.storage import write_file
 from support import every_head, random_head, tiny_module
 
 
@@ -110,3 +112,13 @@ def test_an_interrupted_write_leaves_the_old_file(path, target, monkeypatch):
         save_head(random_head("mtp", target, seed=1), path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_write_removes_what_a_killed_writer_left_but_not_what_a_living_one_is_writing(tmp_path):
+    killed, living = (
+        tmp_path / f"[a].safetensors.{pid}.unfinished" for pid in (2**30, os.getppid())
+    )
+    killed.touch()
+    living.touch()
+    write_file(tmp_path / "[a].safetensors", "shard", {}, {})
+    assert list(tmp_path.glob("*.unfinished")) == [living]

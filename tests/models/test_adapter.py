@@ -88,3 +88,51 @@ def test_gpt2_drafted_by_distilgpt2(smol):
     assert 0 < result.acceptance_rate < 1
     with pytest.raises(ValueError, match="different tokenizers"):
         sb.generate(smol, "Hello", drafter)
+
+
+class Wrapper(torch.nn.Module):
+    """As PEFT's and torch.compile's do, it hides its model's arguments behind **kwargs."""
+
+    def __init__(self, model, drops=()):
+        super().__init__()
+        self.model, self.drops = model, drops
+
+    def __getattr__(self, name):
+        return self._modules["model"] if name == "model" else getattr(self.model, name)
+
+    def forward(self, **arguments):
+        return self.model(**{name: arguments[name] for name in arguments.keys() - set(self.drops)})
+
+
+def test_a_wrapped_model_gets_its_positions_in_trees_and_batches():
+    module, prompts = tiny_module(), [[1, 5, 9, 3, 5], [1]]
+    target = sb.load(Wrapper(module))
+    results = sb.generate_batch(
+        target, prompts, sb.ModelDrafter(target, width=[3, 2]), max_new_tokens=12
+    )
+    assert [each.tokens for each in results] == [greedy(module, prompt, 12) for prompt in prompts]
+    assert {each.acceptance_rate for each in results} == {1}
+
+
+@pytest.mark.parametrize("dropped", ["position_ids", "attention_mask"])
+def test_a_wrapper_that_drops_what_a_tree_needs_gets_only_chains(dropped):
+    module = tiny_module()
+    target = sb.load(Wrapper(module, drops=[dropped]))
+    result = sb.generate(target, [1, 5], sb.ModelDrafter(target, 3), max_new_tokens=9)
+    assert (result.tokens, result.acceptance_rate) == (greedy(module, [1, 5], 9), 1)
+    with pytest.raises(ValueError, match=r"only one chain.*wrapper"):
+        sb.generate_batch(target, [[1], [2]])
+
+
+@pytest.mark.parametrize(
+    ("stated", "scaling", "context"),
+    [
+        (8, {"rope_type": "linear"}, 32),
+        (8, {"rope_type": "yarn", "original_max_position_embeddings": 8}, 32),
+        (32, {"rope_type": "yarn", "original_max_position_embeddings": 8}, 32),
+        (8, {"rope_type": "dynamic"}, 8),  # Beyond that its logits would depend on the draft.
+    ],
+)
+def test_scaled_positions_extend_the_context(stated, scaling, context):
+    module = tiny_module(max_position_embeddings=stated, rope_parameters=scaling | {"factor": 4.0})
+    assert sb.generate(sb.load(module), [1, 2]).tokens == greedy(module, [1, 2], context - 2)

@@ -1,7 +1,9 @@
+import io
 import json
 import shutil
 
 import pytest
+import sentencepiece
 import torch
 import transformers
 from huggingface_hub import errors
@@ -9,8 +11,9 @@ from safetensors.torch import load_file, save_file
 
 import specbook as sb
 from specbook import profiles
+from specbook.cli import main
 from specbook.models import checkpoint, placement
-from support import oracle_logits
+from support import byte_tokenizer, oracle_logits, saved, tiny_module
 
 
 @pytest.fixture
@@ -182,3 +185,91 @@ def test_memory_that_pytorch_has_kept_counts_as_free(monkeypatch):
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda device: 15)
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda device: 5)
     assert placement.free_bytes(torch.device("cuda")) == 11
+
+
+def change(file, **settings):
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | settings))
+
+
+@pytest.mark.parametrize(("in_config", "ends"), [(257, (4, 257, 256)), (9, (4, 256))])
+def test_a_special_token_ends_a_text_wherever_it_is_declared(in_config, ends, tmp_path):
+    saved(tiny_module(vocab_size=258, eos_token_id=in_config), tmp_path)
+    change(tmp_path / "generation_config.json", eos_token_id=4)
+    tokenizer = byte_tokenizer()
+    tokenizer.add_special_tokens({"eos_token": "<end>"})
+    tokenizer.add_tokens(["<end of turn>"], special_tokens=True)
+    tokenizer.save_pretrained(tmp_path)
+    assert sb.load(tmp_path).eos_token_ids == ends
+
+
+def test_a_checkpoints_stop_strings_end_its_text_and_its_other_settings_get_a_notice(
+    tiny_pair, tmp_path, caplog
+):
+    folder = shutil.copytree(tiny_pair[0], tmp_path / "model")
+    whole = sb.generate(sb.load(folder), "Hello").text
+    stop = next(
+        character for character in whole[5:] if character.isascii() and character not in whole[:5]
+    )
+    assert "does not apply" not in caplog.text
+    change(
+        folder / "generation_config.json",
+        stop_strings=[stop],
+        suppress_tokens=[7],
+        repetition_penalty=1.0,
+    )
+    model = sb.load(folder)
+    assert sb.generate(model, "Hello").text == whole.partition(stop)[0]
+    assert sb.generate(model, "Hello", eos_token_id=None).text == whole
+    assert "comes with suppress_tokens=[7], which specbook does not apply" in caplog.text
+
+
+@pytest.mark.parametrize("has_base", [True, False])
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [("adapter_config.json", "LoRA.*merge"), ("hf_quant_config.json", "quantised")],
+)
+def test_a_file_that_would_change_the_output_is_never_passed_over(file, cause, has_base, folder):
+    (folder / file).write_text("{}")
+    if not has_base:
+        (folder / "config.json").unlink()
+    with pytest.raises(ValueError, match=cause):
+        sb.load(folder)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (
+            (folder / "model.safetensors")
+            .rename(folder / "pytorch_model.bin")
+            .write_text("version 1")
+        ),
+        lambda folder: change(
+            folder / "config.json", quantization_config={"quant_method": "gptq", "bits": 4}
+        ),
+        lambda folder: change(folder / "config.json", num_attention_heads=5),
+        lambda folder: change(folder / "config.json", hidden_size="wide"),
+        lambda folder: (folder / "config.json").write_text("[]"),
+        lambda folder: (folder / "tokenizer.json").write_text("{}"),
+    ],
+)
+def test_any_unusable_folder_is_one_line_on_the_command_line(damage, folder, capsys):
+    damage(folder)
+    assert main(["generate", "hi", "--target", str(folder), "--drafter", "none"]) == 2
+    assert capsys.readouterr().err.splitlines()[-1].startswith("specbook generate: ")
+
+
+def test_a_folder_with_only_a_sentencepiece_file_reads_text(folder):
+    trained = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(["go far away"] * 9),
+        model_writer=trained,
+        model_type="bpe",
+        vocab_size=24,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(trained.getvalue())
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": False}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    wanted = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue()).encode("go far")
+    assert sb.encode(sb.load(folder), "go far") == wanted

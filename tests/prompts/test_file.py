@@ -210,7 +210,7 @@ def test_one_column_is_found_or_can_be_named(name, content, column, wanted, read
     ("name", "content"), [("a.csv", "id,prompt\n1,a"), ("a", '{"id": 1, "prompt": "a"}')]
 )
 def test_a_column_that_is_not_there_gets_the_choices(name, content, read):
-    with pytest.raises(ValueError, match="'ask'.*--column.*id.*prompt"):
+    with pytest.raises(ValueError, match=r"'ask'.*--column.*id.*prompt"):
         read(name, content, "ask")
 
 

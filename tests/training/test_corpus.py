@@ -119,3 +119,12 @@ def test_the_draft_vocabulary_is_the_commonest_tokens(target, tmp_path):
     assert uses[corpus.commonest_tokens(5)].sum() == uses.topk(5).values.sum()
     assert corpus.commonest_tokens(99).tolist() == list(range(32))
     assert corpus.preamble() == 2
+
+
+@pytest.mark.parametrize(
+    ("sizes", "limit"),
+    [({"tokens": 10**15}, "has room for"), ({"tokens": 64, "rows": 10**9}, "rows.*limit is")],
+)
+def test_an_absurd_budget_is_refused_before_any_text_is_written(sizes, limit, tiny_llama, tmp_path):
+    with pytest.raises(ValueError, match=limit):
+        Corpus(sb.load(tiny_llama[0], device="cpu"), tmp_path / "new", prompts=[[1], [2]], **sizes)

@@ -183,6 +183,9 @@ class Silent(sb.Drafter):
     [
         ({"tokens": 2}, "tokens"),
         ({"vocab_size": 2}, "vocab_size"),
+        ({"vocab_size": 1000}, "over 200,000 texts"),
+        ({"tokens": 10**9}, "over 200,000 texts"),
+        ({"layers": 10**9}, "limit is 100"),
         ({"drafter": Silent}, r"Silent\(\)"),
         ({"drafter": "model"}, "drafter must be"),
     ],

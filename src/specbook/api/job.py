@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from specbook.api.prompt import Prompt, encode
+from specbook.api.prompt import Prompt, encode, is_chat
 from specbook.core import Cache, Call, Chance, Drafter, Model, Row, Rule, Sampling, require_model
 from specbook.core.acceptance import accept_greedy, accept_sampled
 from specbook.core.arguments import token_id, whole_number
@@ -13,6 +13,8 @@ from specbook.core.stopping import Stopper
 from specbook.gpu.backend import backend_for
 
 EndTokens = int | Sequence[int] | Literal["model"] | None
+MOST_RESERVED = 65_536
+"""The most slots that a drafter of one's own may have the cache reserve."""
 
 
 class Job(NamedTuple):
@@ -25,6 +27,7 @@ class Job(NamedTuple):
     seed: int | Chance | None
     end_tokens: set[int]
     stop_strings: list[str]
+    chats: list[bool]
 
     def row(self, request: int, index: int) -> Row:
         """Start on prompt number `request`, in row `index` of the call's caches."""
@@ -32,7 +35,10 @@ class Job(NamedTuple):
         if not isinstance(chance, Chance):
             chance = SeededChance(None if chance is None else chance + request)
         tokenizer = self.call.target.tokenizer
-        stopper = Stopper(self.limits[request], self.end_tokens, self.stop_strings, tokenizer)
+        continues = () if self.chats[request] else self.prompts[request]
+        stopper = Stopper(
+            self.limits[request], self.end_tokens, self.stop_strings, tokenizer, continues
+        )
         return Row(self.call, index, list(self.prompts[request]), chance, stopper)
 
 
@@ -66,6 +72,9 @@ def make_job(
     limit = whole_number("max_new_tokens", max_new_tokens, at_least=0)
     rows = max(min(whole_number("max_rows", max_rows, at_least=1), len(prompts)), 1)
     ends, stops = _end_tokens(target, eos_token_id), _stop_strings(target, stop)
+    if isinstance(eos_token_id, str) and target.tokenizer is not None:  # The model's own endings.
+        stops += target.stop_strings
+    whole_number("the drafter's max_nodes", drafter.max_nodes, at_least=0, at_most=MOST_RESERVED)
     encoded = []
     for number, prompt in enumerate(prompts):
         try:
@@ -80,7 +89,7 @@ def make_job(
     longest = min(max(map(len, encoded), default=1) + limit, target.context_length)
     cache = Cache(longest + drafter.max_nodes, rows)
     call = Call(target, cache, sampling, rule, backend, verify=target.forward_rows)
-    return Job(call, drafter, encoded, limits, seed, ends, stops)
+    return Job(call, drafter, encoded, limits, seed, ends, stops, list(map(is_chat, prompts)))
 
 
 def _end_tokens(target: Model, given: EndTokens) -> set[int]:

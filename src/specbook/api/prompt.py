@@ -9,6 +9,8 @@ from specbook.core import Model
 from specbook.core.arguments import token_id
 
 Prompt = str | Sequence[int] | Sequence[Mapping[str, str]]
+LONGEST_TOKEN = 100
+"""No real text averages so many characters a token, so a longer one cannot fit in the context."""
 
 
 def chat(message: str) -> list[dict[str, str]]:
@@ -22,13 +24,17 @@ def as_request(model: Model, text: str) -> Prompt:
     return chat(text) if can_chat else text
 
 
+def is_chat(prompt: Prompt) -> bool:
+    return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
+
+
 def encode(model: Model, prompt: Prompt) -> list[int]:
     """The ids that `model` reads for `prompt`: ids as they are, raw text, or chat messages."""
     given: Any = prompt.tolist() if hasattr(prompt, "tolist") else prompt
     if not isinstance(given, str | list | tuple | range):
         kind = type(prompt).__name__
         raise ValueError(f"prompt must be text, token ids or a list of chat messages, not {kind}")
-    if isinstance(given, str) or (given and isinstance(given[0], Mapping)):
+    if isinstance(given, str) or is_chat(given):
         given = _tokenize(model, given) if given else []
     if not given:
         raise ValueError("prompt is empty")
@@ -48,7 +54,7 @@ def _tokenize(model: Model, prompt: str | Sequence[Any]) -> list[int]:
             "or load the model with tokenizer=..."
         )
     if isinstance(prompt, str):
-        return tokenizer.encode(prompt, verbose=False)
+        return tokenizer.encode(_readable(model, prompt), verbose=False)
     if not tokenizer.chat_template:
         raise ValueError(f"prompt is a chat, but {model.name} has no chat template: pass text")
     for message in prompt:
@@ -64,4 +70,21 @@ def _tokenize(model: Model, prompt: str | Sequence[Any]) -> list[int]:
         raise ValueError(
             f"the chat template of {model.name} refuses this prompt: {error}"
         ) from error
-    return tokenizer.encode(text, add_special_tokens=False, verbose=False)
+    return tokenizer.encode(_readable(model, text), add_special_tokens=False, verbose=False)
+
+
+def _readable(model: Model, text: str) -> str:
+    """`text`, unless a tokenizer would crash on it, or spend minutes to find it too long."""
+    if len(text) > LONGEST_TOKEN * model.context_length:
+        limit = f"{model.context_length}-token context of {model.name}"
+        raise ValueError(
+            f"prompt has {len(text):,} characters, which leaves no room in the {limit}"
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        half = ascii(text[error.start])
+        raise ValueError(
+            f"prompt holds {half}, which is not a character: check its encoding"
+        ) from None
+    return text

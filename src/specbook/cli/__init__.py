@@ -1,11 +1,14 @@
 """The `specbook` command. Each subcommand is one file, with `add_arguments` and `run`."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 
 import torch
 
+from specbook.api.view import printable
 from specbook.cli import advise, bench, generate, selfcheck, train_head
 from specbook.version import __version__
 
@@ -28,15 +31,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         summary = command.__doc__
         command.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a character of the text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser.parse_args(arguments)
     try:
         if getattr(options, "column", None) and not options.prompts:
             raise ValueError("--column names a field of the file in --prompts, and there is none")
-        return COMMANDS[options.command].run(options)
+        status = COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+        return status
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it at exit.
         return 141
     except (ValueError, OSError, MemoryError, torch.OutOfMemoryError, FloatingPointError) as error:
-        print(f"specbook {options.command}: {error}", file=sys.stderr)
+        line = printable(" ".join(str(error).splitlines()))  # It may quote a model or a file.
+        print(f"specbook {options.command}: {line}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)

@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Protocol
 
+from specbook.api.view import printable
+
 STANDARD_OUTPUT = "-"
 
 
@@ -39,4 +41,6 @@ def json_file(options: argparse.Namespace) -> Path | None:
 def deliver(report: Deliverable, options: argparse.Namespace, file: Path | None) -> None:
     if file:
         file.write_text(report.to_json(), encoding="utf-8")
-    print(report.to_json() if options.json == STANDARD_OUTPUT else report.as_text(), end="")
+    print(
+        report.to_json() if options.json == STANDARD_OUTPUT else printable(report.as_text()), end=""
+    )

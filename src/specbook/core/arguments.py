@@ -3,12 +3,22 @@
 import math
 from numbers import Integral, Real
 
+MOST_GUESSES = 4096
+"""The deepest draft that may be asked for. Each guess has a slot in the cache, used or not."""
 
-def whole_number(name: str, value: object, *, at_least: int) -> int:
-    """Return `value` as an int, if it is a whole number of `at_least` or more."""
+
+def whole_number(name: str, value: object, *, at_least: int, at_most: float = math.inf) -> int:
+    """Return `value` as an int, if it is a whole number within the bounds."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < at_least:
         raise ValueError(f"{name} must be a whole number, {at_least} or more, not {value!r}")
+    if int(value) > at_most:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {at_most:,}")
     return int(value)
+
+
+def draft_size(name: str, value: object, *, at_least: int = 0) -> int:
+    """`whole_number` for how many guesses a draft may have."""
+    return whole_number(name, value, at_least=at_least, at_most=MOST_GUESSES)
 
 
 def real_number(

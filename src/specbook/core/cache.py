@@ -13,6 +13,8 @@ from torch import Tensor, as_tensor
 
 from specbook.core.arguments import whole_number
 
+LONG_CHAIN = 128
+
 Parents = Mapping[int, Sequence[int]]
 """For each row of a pass, the token that each of its tokens follows."""
 Send = Callable[..., Tensor]
@@ -88,6 +90,17 @@ class Layout:
         real = self.real[:, -x.shape[1] :]
         done = work(x[real])
         return done.new_zeros(*real.shape, done.shape[-1]).index_put_((real,), done)
+
+
+class LongChainLayout(Layout):
+    """Makes its mask only when asked. A prefill needs none, and it grows as the prompt's square."""
+
+    @property
+    def mask(self) -> Tensor:
+        return torch.arange(self.span, device=self.slots.device) <= self.slots[:, None, :, None]
+
+    @mask.setter
+    def mask(self, _: Tensor) -> None: ...
 
 
 class Cache:
@@ -185,6 +198,10 @@ def lay_out(
 ) -> Layout:
     """Lay out a pass that fills the last `counts[i]` slots of each of `trees`."""
     width, span = max(counts), max(map(len, trees))
+    is_chain = len(trees) == 1 and not trees[0].branch_parents
+    if is_chain and width > LONG_CHAIN:
+        places = torch.arange(span - width, span, device=device)[None]
+        return LongChainLayout(rows, places, places, torch.empty(0), span, is_chain)
     slots: list[list[int]] = []
     paths: list[list[tuple[int, list[int]]]] = []
     for tree, count in zip(trees, counts, strict=True):
@@ -208,6 +225,6 @@ def lay_out(
         positions=send(positions, device=device),
         mask=send(mask[:, None], device=device),
         span=span,
-        is_chain=len(trees) == 1 and not trees[0].branch_parents,
+        is_chain=is_chain,
         real=torch.tensor(slots) != padding_slot if skips else None,
     )

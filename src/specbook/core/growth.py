@@ -15,7 +15,7 @@ from operator import attrgetter, mul
 import torch
 from torch import Tensor
 
-from specbook.core.arguments import real_number, whole_number
+from specbook.core.arguments import draft_size, real_number, whole_number
 from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter
 from specbook.core.model import Model
@@ -51,7 +51,7 @@ class GrowingDrafter(Drafter):
     ) -> None:
         self.left_to_us = (k, width, nodes, min_confidence) == (None, 1, None, None)
         min_confidence = self.usual_confidence if min_confidence is None else min_confidence
-        self.k = None if k is None else whole_number("k", k, at_least=0)
+        self.k = None if k is None else draft_size("k", k)
         self.min_confidence = real_number("min_confidence", min_confidence, at_most=1)
         if isinstance(width, list | tuple):
             self.shape = tuple(whole_number("width", count, at_least=1) for count in width)
@@ -64,7 +64,7 @@ class GrowingDrafter(Drafter):
             adaptive_nodes = ADAPTIVE_DEPTH if self.width == 1 else None
             usual_nodes = adaptive_nodes if self.k is None else self.k * self.width
         self.nodes = (
-            usual_nodes if nodes is None else whole_number("nodes", nodes, at_least=self.k or 1)
+            usual_nodes if nodes is None else draft_size("nodes", nodes, at_least=self.k or 1)
         )
         self.max_nodes = MOST_TIMED_NODES if self.nodes is None else self.nodes
         if self.width > 1 and self.max_nodes > MOST_NODES:

@@ -88,7 +88,7 @@ class Model(ABC):
         source: The Hub id or folder that it was loaded from, if any.
         vocab_size: How many logits it returns for a token.
         context_length: The longest text, prompt included, that it can handle.
-        eos_token_ids: The tokens with which it ends a text.
+        eos_token_ids, stop_strings: The tokens and the strings with which it ends a text.
         tokenizer: None if the model works on token ids only.
         device, dtype: Where it computes, and in what precision.
         kernel: The name of the matrix product that it uses.
@@ -105,6 +105,7 @@ class Model(ABC):
     kernel: str = "portable"
     stays_on_device: bool = False
     eos_token_ids: tuple[int, ...] = ()
+    stop_strings: tuple[str, ...] = ()
     tokenizer: "Tokenizer | None" = None
     launcher: Launcher = field(default=Launcher(), init=False)
 

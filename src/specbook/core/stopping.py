@@ -4,6 +4,7 @@ Tokens arrive one at a time, however many a round produced. That is why speculat
 stops exactly where plain decoding does.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -14,10 +15,15 @@ if TYPE_CHECKING:
 FinishReason = Literal["stop", "length"]
 
 HALF_A_CHARACTER = "\N{REPLACEMENT CHARACTER}"
+MARK = re.compile("[\ud800-\udbff]")
+"""Stand-ins for special tokens. No decoded text has these, since they are not whole characters."""
 
 
 class Stopper:
-    """Watches one text for an end token, a stop string or the limit on its length."""
+    """Watches one text for an end token, a stop string or the limit on its length.
+
+    `continues` is the tokens that the text runs on from, if it is not a new message.
+    """
 
     def __init__(
         self,
@@ -25,13 +31,14 @@ class Stopper:
         end_tokens: Collection[int],
         stop_strings: Sequence[str],
         tokenizer: "Tokenizer | None",
+        continues: Sequence[int] = (),
     ) -> None:
         self.remaining = limit
         self.end_tokens = end_tokens
-        self.stop_strings = stop_strings
+        self.marks, self.stop_strings = _with_marks(stop_strings, tokenizer)
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         self.decode = (lambda _: "") if tokenizer is None else partial(tokenizer.decode, **options)
-        self.previous: list[int] = []
+        self.previous = list(continues)
         self.waiting: list[int] = []  # An emoji spans several tokens, so some must wait.
         self.unreleased = ""
         self.finish_reason: FinishReason | None = None if limit else "length"
@@ -50,15 +57,16 @@ class Stopper:
         text = self.unreleased
         if new and (self.finish_reason or not new.endswith(HALF_A_CHARACTER)):
             text, self.previous, self.waiting = text + new, self.waiting, []
+        text += self.marks.get(token, "")
 
         found = [text.index(stop) for stop in self.stop_strings if stop in text]
         if found:
             self.finish_reason = "stop"
-            return text[: min(found)]
+            return MARK.sub("", text[: min(found)])
         may_stop_later = self.stop_strings and not self.finish_reason
         safe = self._first_possible_stop(text) if may_stop_later else len(text)
         self.unreleased = text[safe:]
-        return text[:safe]
+        return MARK.sub("", text[:safe])
 
     def _first_possible_stop(self, text: str) -> int:
         """Where the end of `text` could be the start of a stop string."""
@@ -66,3 +74,19 @@ class Stopper:
             if any(stop.startswith(text[start:]) for stop in self.stop_strings):
                 return start
         return len(text)
+
+
+def _with_marks(
+    stops: Sequence[str], tokenizer: "Tokenizer | None"
+) -> tuple[dict[int, str], list[str]]:
+    """A mark for each special token that `stops` name, and `stops` spelled both ways.
+
+    Decoding leaves special tokens out, so without a mark they could never match.
+    """
+    marks: dict[int, str] = {}
+    marked = list(stops)
+    for token, added in tokenizer.added_tokens_decoder.items() if stops and tokenizer else ():
+        if added.special and any(added.content in stop for stop in marked):
+            marks[token] = chr(0xD800 + len(marks))
+            marked = [stop.replace(added.content, marks[token]) for stop in marked]
+    return marks, list(dict.fromkeys([*stops, *marked]))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from specbook.core import Cache, Call, Draft, Drafter, Feed, Level, Model, Output, Plan, Row
-from specbook.core.arguments import real_number, whole_number
+from specbook.core.arguments import draft_size, real_number, whole_number
 from specbook.core.cache import as_chain
 from specbook.core.growth import ADAPTIVE_DEPTH, Growth, grow
 from specbook.models.llama import Llama
@@ -40,7 +40,7 @@ class EarlyExitDrafter(Drafter):
         min_confidence: float = 0.35,
     ) -> None:
         self.layers = None if layers is None else whole_number("layers", layers, at_least=1)
-        self.k = None if k is None else whole_number("k", k, at_least=0)
+        self.k = None if k is None else draft_size("k", k)
         if not (adapter is None or callable(adapter)):
             raise ValueError(f"adapter must be a function or module, not {type(adapter).__name__}")
         self.adapter = adapter

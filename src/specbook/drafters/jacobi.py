@@ -4,14 +4,14 @@ Every position is guessed at once, and no pass is spent on drafting. Chapter 9 b
 """
 
 from specbook.core import ROOT, Draft, Drafter, Row, Verification
-from specbook.core.arguments import whole_number
+from specbook.core.arguments import draft_size
 
 
 class JacobiDrafter(Drafter):
     """Keeps a window of `k` guesses, and lets each verifying pass revise all of them."""
 
     def __init__(self, k: int = 3) -> None:
-        self.k = self.max_nodes = whole_number("k", k, at_least=0)
+        self.k = self.max_nodes = draft_size("k", k)
 
     def propose(self, row: Row, budget: int) -> Draft:
         window = row.state.get(self, [])

@@ -144,9 +144,13 @@ def refuse_other_tokenizer(draft: Model, target: Model) -> None:
     ours, theirs = draft.token_names, target.token_names
     if ours == theirs:
         return
-    # Ids that only one side has are padding or added tokens, and do no harm.
-    clashes = [token for token, name in ours.items() if theirs.get(token, name) != name]
-    if clashes:
+    # Ids that only one side has, or that either has added for its own use, do no harm.
+    tokenizers = filter(None, (draft.tokenizer, target.tokenizer))
+    added = {token for each in tokenizers for token in each.added_tokens_decoder}
+    if (
+        clashes := {token for token, name in ours.items() if theirs.get(token, name) != name}
+        - added
+    ):
         token = min(clashes)
         raise ValueError(
             f"the draft and the target have different tokenizers: id {token} is "

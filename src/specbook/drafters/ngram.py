@@ -6,7 +6,7 @@ It needs no second model. Chapter 7 builds it.
 from collections.abc import Sequence
 
 from specbook.core import Draft, Drafter, Output, Row
-from specbook.core.arguments import whole_number
+from specbook.core.arguments import draft_size, whole_number
 
 DEPTH_BY_MATCH = (0, 1, 3, 5, 5, 5)
 """How many guesses a match of 0, 1, 2, ... tokens earns. Chosen on the tuning prompts."""
@@ -58,7 +58,7 @@ class NGramDrafter(Drafter):
     """
 
     def __init__(self, k: int | None = None, *, min_match: int = 1) -> None:
-        self.k = None if k is None else whole_number("k", k, at_least=0)
+        self.k = None if k is None else draft_size("k", k)
         self.min_match = whole_number("min_match", min_match, at_least=1)
         self.max_nodes = max(DEPTH_BY_MATCH) if self.k is None else self.k
 

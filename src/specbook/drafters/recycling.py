@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from specbook.core import ROOT, Draft, Drafter, Model, Output, Row, Verification
-from specbook.core.arguments import real_number, whole_number
+from specbook.core.arguments import draft_size, real_number, whole_number
 
 Followers = dict[int, list[tuple[int, float]]]
 """For a token, the target's favourites when it last read that token, with their probabilities."""
@@ -29,7 +29,7 @@ class RecyclingDrafter(Drafter):
     def __init__(
         self, nodes: int = 5, width: int = 4, *, min_confidence: float = 0.1, remember: bool = False
     ) -> None:
-        self.max_nodes = whole_number("nodes", nodes, at_least=0)
+        self.max_nodes = draft_size("nodes", nodes)
         self.width = whole_number("width", width, at_least=1)
         self.min_confidence = real_number("min_confidence", min_confidence, at_most=1)
         if not isinstance(remember, bool):

@@ -1,5 +1,6 @@
 """The files that training leaves behind: safetensors, with a kind, a version and some JSON."""
 
+import glob
 import json
 import os
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -20,6 +22,10 @@ def write_file(
     """Write all of the file or none of it, so that an interruption cannot damage an older one."""
     header = {"specbook": kind, "format_version": FORMAT_VERSIONS[kind], **facts}
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    for left in path.parent.glob(f"{glob.escape(path.name)}.*.unfinished"):
+        writer = left.suffixes[-2][1:]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):  # It was killed as it wrote.
+            left.unlink(missing_ok=True)
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.unfinished")
     try:
         with unfinished.open("wb") as file:

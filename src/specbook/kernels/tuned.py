@@ -125,8 +125,9 @@ class TunedLinear(nn.Module):
         # Padding is left out, and the tokens of all the rows are laid end to end.
         is_real = numpy.ones(x.shape[:2], bool) if layout.real is None else layout.real.numpy()
         rows, size = is_real.nonzero()[0] + (layout.rows.start or 0), cos.shape[-1]
-        per_token = x, cos[:, 0], sin[:, 0], layout.mask[:, 0], layout.slots
-        states, cosines, sines, mask, slots = (each.detach().numpy()[is_real] for each in per_token)
+        per_token = x, cos[:, 0], sin[:, 0], layout.slots
+        states, cosines, sines, slots = (each.detach().numpy()[is_real] for each in per_token)
+        mask = numpy.empty(0) if is_long else layout.mask[:, 0].numpy()[is_real]
         with THREADS.lend() as threads:
             for block in blocks:
                 if block.layer not in cache.keys:

@@ -16,6 +16,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Genera
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+UNAPPLIED = {
+    "adapter_config.json": "it is a LoRA or another adapter: merge it with peft's "
+    "merge_and_unload and save that, or pass the peft model itself to sb.load",
+    "hf_quant_config.json": "its weights are quantised for another engine: load the original model",
+}
+"""Files that change a model's output. To load its weights without them would give a wrong text."""
 
 
 class StoredTensor(NamedTuple):
@@ -31,6 +37,9 @@ class Checkpoint:
         self.folder = folder if source and folder.is_dir() else None
         self.source = str(self.folder or source)
         self.name = self.folder.resolve().name if self.folder else self.source
+        for file, problem in UNAPPLIED.items():
+            if self.file(file):
+                raise ValueError(f"{self.name} has {file}, so {problem}")
         if self.file("config.json") is None:
             if self.folder:
                 raise ValueError(
@@ -104,16 +113,7 @@ class Checkpoint:
             return None
         return AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
 
-    def end_tokens(self) -> tuple[int, ...]:
+    @cached_property
+    def generation_settings(self) -> Any:
         has_settings = self.file("generation_config.json") is not None
-        settings = GenerationConfig.from_pretrained(self.source) if has_settings else None
-        return end_tokens_of(settings, self.config)
-
-
-def end_tokens_of(*configs: Any) -> tuple[int, ...]:
-    """The end tokens named by the first of the `transformers` `configs` that names any."""
-    for config in configs:
-        named = getattr(config, "eos_token_id", None)
-        if named is not None:
-            return (named,) if isinstance(named, int) else tuple(named)
-    return ()
+        return GenerationConfig.from_pretrained(self.source) if has_settings else None

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, cache_utils
+from transformers import AutoModelForCausalLM, PreTrainedModel, cache_utils
 
 from specbook.core import Cache, Layout, Model
 from specbook.kernels.linear import KERNELS
-from specbook.models.checkpoint import Checkpoint, end_tokens_of
+from specbook.models.checkpoint import Checkpoint
 from specbook.models.placement import Placement
 
 TREE_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
@@ -35,13 +35,16 @@ class TransformersModel(Model):
             name=name,
             vocab_size=config.vocab_size,
             context_length=_context_length(config),
-            eos_token_ids=end_tokens_of(getattr(module, "generation_config", None), config),
             device=module.device,
             dtype=module.dtype,
             kernel=kernel,
         )
         self.module = module.eval()
-        self.accepted_arguments = inspect.signature(module.forward).parameters
+        # A wrapper, such as PEFT's or torch.compile's, takes **kwargs and hands them on.
+        inner = next(
+            (each for each in module.modules() if isinstance(each, PreTrainedModel)), module
+        )
+        self.accepted_arguments = inspect.signature(inner.forward).parameters
         self.takes_masks = (
             config.model_type in TREE_ARCHITECTURES
             and not getattr(config, "sliding_window", None)
@@ -54,7 +57,7 @@ class TransformersModel(Model):
             raise ValueError(
                 f"{self.name} ({self.module.config.model_type}) can verify only one chain at a "
                 f"time. Trees and batches need one of {', '.join(TREE_ARCHITECTURES)}, with eager "
-                "or SDPA attention and no sliding window"
+                "or SDPA attention, no sliding window, and no wrapper that drops positions or masks"
             )
 
     @torch.no_grad()
@@ -108,6 +111,10 @@ class TransformersModel(Model):
         tolerance = (0.15 if self.dtype.itemsize == 2 else 1e-3) * expected.abs().max()
         if not cache.keys or (got - expected).abs().max() > tolerance:
             raise ValueError(f"{refusal}: tokens that were undone still change its logits")
+        if self.takes_masks:
+            # Three siblings push the last token's slot away from its position.
+            tree = self.forward([text[0], *text[2:], text[0], text[1]], parents=[-1, 0, 0, 0, 0])
+            self.takes_masks = bool((tree.logits[-1] - expected[1]).abs().max() <= tolerance)
 
 
 def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> TransformersModel:
@@ -143,7 +150,12 @@ def _context_length(config: Any) -> int:
         # Past this length a pass changes its frequencies, so logits would depend on the draft.
         return rope["original_max_position_embeddings"]
     stated = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    return next((length for length in stated if length and length > 0), UNSTATED_CONTEXT)
+    length = next((length for length in stated if length and length > 0), UNSTATED_CONTEXT)
+    # These two squeeze more positions into the angles that the model was trained on.
+    if rope.get("rope_type") in ("linear", "yarn"):
+        trained = rope.get("original_max_position_embeddings") or length
+        return max(length, int(trained * (rope.get("factor") or 1)))
+    return length
 
 
 class _LentLayer(cache_utils.DynamicLayer):

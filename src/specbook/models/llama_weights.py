@@ -110,7 +110,6 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
         name=checkpoint.name,
         vocab_size=config.vocab_size,
         context_length=config.max_position_embeddings,
-        eos_token_ids=checkpoint.end_tokens(),
         device=device,
         dtype=dtype,
         kernel=kernel,

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 
 from specbook.core import Launcher, Model
 from specbook.gpu.launcher import GraphLauncher
 from specbook.gpu.transfer import send
 from specbook.kernels.linear import KERNELS, TunedKernel
+from specbook.models.endings import set_endings
 from specbook.models.llama import Llama
 from specbook.models.placement import choose_device, free_bytes, parse_dtype, place
 
@@ -46,18 +46,25 @@ def load(
         raise ValueError(f"graphs must be True, False or None, not {graphs!r}")
     if isinstance(tokenizer, str | Path):
         raise ValueError("tokenizer must be an object, such as AutoTokenizer.from_pretrained(name)")
+    loaded: Any
     if isinstance(model, str | Path):
         try:
-            loaded, tokenizer = _from_files(model, device, dtype, kernel, tokenizer)
-        except (OSError, SafetensorError) as error:
-            raise ValueError(f"the files of {str(model)!r} could not be read: {error}") from error
+            loaded = _from_files(model, device, dtype, kernel, tokenizer)
+        except (ValueError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # A damaged or foreign checkpoint fails in many libraries.
+            cause = " ".join(str(error).split()) or type(error).__name__
+            raise ValueError(
+                f"the files of {str(model)!r} could not be read: {cause:.300}"
+            ) from error
         loaded.source = os.path.expanduser(model)  # noqa: PTH111 (a Path would respell a Hub id)
     elif isinstance(model, torch.nn.Module) and hasattr(model, "config"):
         loaded = _from_object(model, device, dtype, kernel)
+        loaded.tokenizer, settings = tokenizer, getattr(model, "generation_config", None)
+        set_endings(loaded, settings, loaded.module.config.get_text_config())
     else:
         kind = type(model).__name__
         raise ValueError(f"model must be a Hub id, a folder or a transformers model, not {kind}")
-    loaded.tokenizer = tokenizer
     use_graphs(loaded, graphs)
     return loaded
 
@@ -74,7 +81,7 @@ def use_graphs(model: Model, graphs: bool | None) -> None:
         model.launcher = Launcher(send) if is_cuda else Launcher()
 
 
-def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None) -> Model:
+def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None) -> Any:
     from specbook.models.hf import TransformersModel
 
     if kernel not in (None, "portable"):
@@ -88,7 +95,7 @@ def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None) -> Mo
 
 def _from_files(
     source: str | Path, device: Any, dtype: Any, kernel: str | None, tokenizer: Any
-) -> tuple[Model, Any]:
+) -> Model:
     # Imported late, because importing `transformers` takes seconds.
     from specbook.models.checkpoint import Checkpoint
     from specbook.models.hf import read_with_transformers, refuse_unsupported
@@ -114,11 +121,15 @@ def _from_files(
         notices.warning("Downloading %s: %.1f GB, once.", name, parameters * stored_size / 1e9)
 
     tokenizer = checkpoint.tokenizer() if tokenizer is None else tokenizer
+    model: Model
     if is_llama and has_llama_tensors(checkpoint):
-        llama = read_llama(checkpoint, placement)
+        model = read_llama(checkpoint, placement)
         if isinstance(KERNELS[placement.kernel], TunedKernel):
-            llama.forward([0])  # Its layers compile now, and not inside the user's first timing.
-        return llama, tokenizer
-    if is_llama:  # The weights turned out to need `transformers`.
-        placement = place(parameters, device, dtype, kernel, tuned_bytes=4)
-    return read_with_transformers(checkpoint, placement), tokenizer
+            model.forward([0])  # Its layers compile now, and not inside the user's first timing.
+    else:
+        if is_llama:  # The weights turned out to need `transformers`.
+            placement = place(parameters, device, dtype, kernel, tuned_bytes=4)
+        model = read_with_transformers(checkpoint, placement)
+    model.tokenizer = tokenizer
+    set_endings(model, checkpoint.generation_settings, checkpoint.config.get_text_config())
+    return model

@@ -32,9 +32,6 @@ class RandomCheckpoint:
         noise = torch.rand(shape, generator=generator, device=self.device) - 0.5
         return (1 + noise if len(shape) == 1 else noise * 2 / shape[1] ** 0.5).bfloat16()
 
-    def end_tokens(self) -> tuple[int, ...]:
-        return ()
-
 
 def random_llama(
     name: str, placement: Placement, made_on: torch.device | None = None, **changes: Any

@@ -1,4 +1,4 @@
-"""Prompts that were saved from a spreadsheet: finding the separator and the header, then the rows."""
+"""Prompts saved from a spreadsheet: finding the separator and the header, and then the rows."""
 
 import contextlib
 import csv

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from specbook.training.texts import Texts, joined, write_texts
 LENGTH, ROOM_TO_ANSWER = 192, 64
 SHARD_TOKENS = 12_288
 """A shard's texts are written side by side, so the target's cache holds this many tokens."""
+MOST_SHARD_TOKENS = 2**20
 HELD_OUT = -1
 """The number of the shard that is never trained on. Its answers are all greedy."""
 
@@ -69,9 +71,21 @@ class Corpus:
         rows = max(SHARD_TOKENS // length, 1) if rows is None else rows
         # Of the prompts as given, because some chat templates put today's date into the ids.
         digest = hashlib.sha256(json.dumps(prompts, default=str).encode()).hexdigest()[:16]
-        whole_number("rows", rows, at_least=1)
+        whole_number("rows", rows, at_least=1, at_most=max(MOST_SHARD_TOKENS // length, 1))
         self.recipe = Recipe(length, rows, seed, None if prompts is None else digest)
         self.shards = -(-texts // rows)
+        self._check_room()
+
+    def _check_room(self) -> None:
+        """Refuse texts that the disk cannot hold, counting those that it holds already."""
+        nearest = next(
+            each for each in (self.folder, *self.folder.absolute().parents) if each.exists()
+        )
+        room = shutil.disk_usage(nearest).free
+        room += sum(file.stat().st_size for file in self.folder.glob("*.safetensors"))
+        most = room // (2 * self.identity.width)  # A token's state, in 16 bits.
+        if (tokens := len(self) * self.recipe.length) > most:
+            raise ValueError(f"{tokens:,} tokens are too many: {self.folder} has room for {most:,}")
 
     def __len__(self) -> int:
         """How many texts there are to train on."""

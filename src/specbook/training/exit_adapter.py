@@ -15,6 +15,9 @@ from specbook.core.arguments import real_number, whole_number
 from specbook.drafters.early_exit import exit_of, read_shallow
 from specbook.training.answers import training_requests, write_answers
 
+MOST_TOKENS = 1_000_000
+"""All their states are held in memory at once."""
+
 
 class ExitAdapter(nn.Module):
     """From states at an exit [..., width] to a guess at those after the final norm [..., width]."""
@@ -51,7 +54,7 @@ def train_exit_adapter(
         seed: For sampling the answers.
     """
     llama, layers = exit_of(target, layers)
-    whole_number("tokens", tokens, at_least=1)
+    whole_number("tokens", tokens, at_least=1, at_most=MOST_TOKENS)
     requests = training_requests(target) if prompts is None else prompts
     answers = write_answers(target, [encode(target, each) for each in requests], tokens, seed)
     early = []

@@ -6,6 +6,7 @@ two backends. The oracle is the chain rule, which never touches the loop. Chapte
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -20,7 +21,7 @@ from specbook.drafters.model import ModelDrafter
 from specbook.gpu.backend import backend_for
 from specbook.models.table import TableModel
 from specbook.models.toy_llama import toy_llama
-from specbook.verify.outcomes import distribution_of
+from specbook.verify.outcomes import MOST_RUNS, distribution_of
 
 Text = tuple[int, ...]
 
@@ -111,13 +112,20 @@ def check_exact(
     whole_number("tokens", tokens, at_least=3)
     whole_number("vocab_size", vocab_size, at_least=3)
     whole_number("seed", seed, at_least=0)
+    if tokens * math.log(vocab_size) > math.log(MOST_RUNS):
+        raise ValueError(
+            f"{tokens} tokens from a vocab_size of {vocab_size} make over {MOST_RUNS:,} texts, "
+            "which is the limit: lower one of them"
+        )
     if target is not None:
         if (target.vocab_size, target.dtype, layers) != (vocab_size, torch.float64, None):
             raise ValueError(f"target must be float64 with {vocab_size} tokens, and layers None")
     elif layers is None:
         target = TableModel.random(vocab_size, 2 * seed)
     else:
-        target = toy_llama(vocab_size, whole_number("layers", layers, at_least=1), seed)
+        target = toy_llama(
+            vocab_size, whole_number("layers", layers, at_least=1, at_most=100), seed
+        )
     draft = TableModel.random(vocab_size, 2 * seed + 1)
     if drafter is None:
         drafter = ModelDrafter(draft, tokens - 2)
