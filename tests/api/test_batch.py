@@ -175,10 +175,10 @@ def test_nothing_is_said_where_no_batching_is_lost():
 
 
 def test_a_model_that_takes_no_mask_is_refused_as_target_but_can_draft(pair):
-    windowed = sb.load(tiny_module("mistral", sliding_window=4), device="cpu")
-    with pytest.raises(ValueError, match=r"mistral.*only one chain"):
-        sb.generate_batch(windowed, PROMPTS[:2])
-    drafter, options = sb.ModelDrafter(windowed, 2), {"max_new_tokens": 8}
+    biased = sb.load(tiny_module("bloom"), device="cpu")
+    with pytest.raises(ValueError, match=r"bloom.*only one chain"):
+        sb.generate_batch(biased, PROMPTS[:2])
+    drafter, options = sb.ModelDrafter(biased, 2), {"max_new_tokens": 8}
     solo = [sb.generate(pair[0], prompt, drafter, **options) for prompt in PROMPTS[:3]]
     assert sb.generate_batch(pair[0], PROMPTS[:3], drafter, **options) == solo
     assert all(each.drafted for each in solo)

@@ -38,6 +38,7 @@ def test_its_outputs_are_fit_to_publish(chapter):
         assert output.get("name") != "stderr"
         text = json.dumps([output.get("text"), output.get("data", {}).get("text/plain")])
         assert not re.search(r"/(home|root|tmp|Users)/|site-packages", text)
+        assert "Compiling the tuned kernel" not in text
 
 
 @each_chapter

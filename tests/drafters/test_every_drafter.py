@@ -90,7 +90,7 @@ def test_one_call_leaves_nothing_for_the_next(make):
 
 @pytest.mark.parametrize("name", ["dynamic tree", "recycling"])
 def test_a_tree_is_refused_by_a_model_that_takes_no_mask(name):
-    target = sb.load(tiny_module("mistral", sliding_window=4), device="cpu")
+    target = sb.load(tiny_module("bloom"), device="cpu")
     with pytest.raises(ValueError, match="only one chain"):
         sb.generate(target, PROMPT, DRAFTERS[name](target))
 

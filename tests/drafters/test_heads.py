@@ -145,7 +145,7 @@ def test_one_call_leaves_nothing_for_the_next(kind, target):
 
 
 def test_the_default_draft_is_a_chain_where_trees_cannot_be_verified():
-    module = tiny_module("mistral", sliding_window=4)
+    module = tiny_module("bloom")
     target = sb.load(module, device="cpu")
     head = random_head("mtp", target)
     result = sb.generate(target, PROMPT, sb.MTPDrafter(head), max_new_tokens=12)

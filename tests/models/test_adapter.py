@@ -12,15 +12,17 @@ WINDOWED = {
     "gemma2": {"sliding_window": 6, "head_dim": 8},
     "qwen2": {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1},
 }
-CHAINS_ONLY = WINDOWED | {"bloom": {}, "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32}}
+CHAINS_ONLY = {"bloom": {}, "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32}}
 
 
 @pytest.mark.parametrize(
     ("name", "attention"),
-    [*((name, "eager") for name in CHAINS_ONLY), ("mistral", "sdpa"), ("qwen2", "sdpa")],
+    [*((name, "eager") for name in WINDOWED | CHAINS_ONLY), ("mistral", "sdpa"), ("qwen2", "sdpa")],
 )
 def test_windows_and_position_biases_survive_rollback(name, attention):
-    module = tiny_module(name, attention=attention, tie_word_embeddings=False, **CHAINS_ONLY[name])
+    module = tiny_module(
+        name, attention=attention, tie_word_embeddings=False, **(WINDOWED | CHAINS_ONLY)[name]
+    )
     truth, right_guesses = greedy(module, [1, 2, 3], 40), itertools.cycle(range(5))
 
     class RightThenWrong(sb.Drafter):

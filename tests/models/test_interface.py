@@ -9,11 +9,15 @@ from hypothesis import strategies as st
 import specbook as sb
 from specbook.core.model import Feed
 from specbook.kernels.linear import KERNELS
-from specbook.models.hf import TREE_ARCHITECTURES
+from specbook.models.hf import WITHOUT_WINDOWS
 from support import next_logits, tiny_module
 
 EXTRA_SETTINGS = {"mistral": {"sliding_window": None}, "qwen3": {"head_dim": 8}}
-ADAPTED = [f"{name}-{attention}" for name in TREE_ARCHITECTURES for attention in ("eager", "sdpa")]
+ADAPTED = [
+    f"{name}-{attention}"
+    for name in (*WITHOUT_WINDOWS, "mistral", "qwen2", "qwen3")
+    for attention in ("eager", "sdpa")
+]
 
 
 @pytest.fixture(scope="module", params=["table", *KERNELS, *ADAPTED])

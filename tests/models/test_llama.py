@@ -44,29 +44,20 @@ def rope(kind, **settings):
         {"attention_bias": True},
         {"mlp_bias": True},
         {"hidden_act": "gelu"},
-        rope("linear"),
         rope("dynamic"),
         rope("yarn", original_max_position_embeddings=16),
-        rope("llama3", original_max_position_embeddings=16, low_freq_factor=1, high_freq_factor=4),
+        {"model_type": "mistral", "auto_map": {}},
         {"model_type": "granite", "logits_scaling": 3.0},
     ],
 )
-def test_variants_that_go_to_the_adapter(settings, tmp_path):
+def test_variants_that_go_to_the_adapter_say_why_once(settings, tmp_path, caplog):
     oracle = saved(tiny_module(**settings), tmp_path)
     model = sb.load(tmp_path, device="cpu")
     assert isinstance(model, TransformersModel)
-    assert_matches(model, oracle)
-
-
-def test_layers_can_run_a_range_at_a_time(tiny_llama, monkeypatch):
-    folder, oracle = tiny_llama
-    model = sb.load(folder, device="cpu")
-    run_layers = model.run_layers
-
-    def in_two_parts(x, layout, cache, layers):
-        return run_layers(run_layers(x, layout, cache, layers[:1]), layout, cache, layers[1:])
-
-    monkeypatch.setattr(model, "run_layers", in_two_parts)
+    sb.load(tmp_path, device="cpu")
+    (notice,) = [line for line in caplog.messages if "slower than our own pass" in line]
+    reason = notice.partition("because")[2]
+    assert any(word in reason for word in (*settings, "dynamic", "yarn", "granite"))
     assert_matches(model, oracle)
 
 

@@ -19,14 +19,13 @@ class LargestTensor(TorchDispatchMode):
         return outputs
 
 
-@pytest.fixture(scope="module", params=["tuned", "portable", "adapter"])
+@pytest.fixture(scope="module", params=["tuned", "portable", "adapter", "window"])
 def pair(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("long")
-    oracle = saved(tiny_module(max_position_embeddings=4096), folder)
-    is_ours = request.param != "adapter"
-    return sb.load(folder, device="cpu", kernel=request.param) if is_ours else sb.load(
-        oracle
-    ), oracle
+    family = {"model_type": "mistral", "sliding_window": 50} if request.param == "window" else {}
+    oracle = saved(tiny_module(max_position_embeddings=4096, **family), folder)
+    is_ours, kernel = request.param != "adapter", "portable" if family else request.param
+    return sb.load(folder, device="cpu", kernel=kernel) if is_ours else sb.load(oracle), oracle
 
 
 @pytest.mark.parametrize("kind", ["model", "mtp"])

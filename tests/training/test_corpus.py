@@ -39,12 +39,12 @@ def chatting():
     return sb.load(module, device="cpu", tokenizer=tokenizer)
 
 
-@pytest.mark.parametrize("window", [None, 4], ids=["side by side", "one at a time"])
-def test_stored_states_are_those_of_a_plain_pass(window, tmp_path):
-    module = tiny_module("mistral", sliding_window=window)
+@pytest.mark.parametrize("model_type", ["llama", "bloom"], ids=["side by side", "one at a time"])
+def test_stored_states_are_those_of_a_plain_pass(model_type, tmp_path):
+    module = tiny_module(model_type)
     corpus = written(sb.load(module, device="cpu"), tmp_path)
     texts = corpus.read([17, 0, 7, -1])
-    wanted = module.model(texts.tokens).last_hidden_state
+    wanted = module.base_model(texts.tokens).last_hidden_state
     torch.testing.assert_close(texts.hidden.float(), wanted, atol=5e-3, rtol=1e-3)
 
 

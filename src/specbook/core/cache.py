@@ -83,6 +83,13 @@ class Layout:
         zeros = torch.zeros_like(self.mask, dtype=dtype)
         return zeros.masked_fill_(~self.mask, torch.finfo(dtype).min)
 
+    def within(self, window: int) -> "Layout":
+        """The same pass for a layer in which a token sees only so many tokens, its own included."""
+        # A token's ancestors lie in the order of their positions, so we keep the last of them.
+        is_near = self.mask.cumsum(-1) > self.positions[:, None, :, None] + 1 - window
+        mask = self.mask & is_near
+        return Layout(self.rows, self.slots, self.positions, mask, self.span, real=self.real)
+
     def skip_padding(self, work: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """`work` on each vector of `x` [rows, last tokens, width], with zeros for the padding."""
         if self.real is None:
@@ -101,6 +108,13 @@ class LongChainLayout(Layout):
 
     @mask.setter
     def mask(self, _: Tensor) -> None: ...
+
+    def pieces(self) -> Iterator[Layout]:
+        """The same pass as several short ones, whose masks are small."""
+        end = self.span - self.slots.shape[1]
+        for slots in self.slots.split(LONG_CHAIN, dim=1):
+            end += slots.shape[1]
+            yield LongChainLayout(self.rows, slots, slots, torch.empty(0), end, is_chain=True)
 
 
 class Cache:

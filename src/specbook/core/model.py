@@ -92,6 +92,7 @@ class Model(ABC):
         tokenizer: None if the model works on token ids only.
         device, dtype: Where it computes, and in what precision.
         kernel: The name of the matrix product that it uses.
+        logit_soft_cap: If set, its logits are squeezed by tanh to stay within plus or minus this.
         stays_on_device: Whether guesses are made and judged on its device, unread by the host.
         launcher: What starts its passes. `load` gives a model on a GPU another.
     """
@@ -103,6 +104,7 @@ class Model(ABC):
     dtype: torch.dtype
     source: str | None = None
     kernel: str = "portable"
+    logit_soft_cap: float | None = None
     stays_on_device: bool = False
     eos_token_ids: tuple[int, ...] = ()
     stop_strings: tuple[str, ...] = ()

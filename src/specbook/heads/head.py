@@ -60,7 +60,7 @@ class Head(nn.Module, ABC):
         return sum(parameter.numel() for parameter in self.parameters())
 
     @torch.no_grad()
-    def output_layer(self, target: Model) -> nn.Linear:
+    def output_layer(self, target: Model) -> nn.Module:
         """The target's output layer cut to `vocabulary`: [..., width] to [..., draft_vocab]."""
         weight, bias = target.output_weights()
         ids = self.vocabulary.to(weight.device)
@@ -68,7 +68,19 @@ class Head(nn.Module, ABC):
         layer.weight = nn.Parameter(weight[ids].float())
         if bias is not None:
             layer.bias = nn.Parameter(bias[ids].float())
-        return layer.requires_grad_(False)
+        layer.requires_grad_(False)
+        return nn.Sequential(layer, SoftCap(cap)) if (cap := target.logit_soft_cap) else layer
+
+
+class SoftCap(nn.Module):
+    """Gemma 2's last step: logits [..., vocab] bend, to stay within plus or minus `cap`."""
+
+    def __init__(self, cap: float) -> None:
+        super().__init__()
+        self.cap = cap
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return self.cap * torch.tanh(logits / self.cap)
 
 
 class Norm(nn.Module):

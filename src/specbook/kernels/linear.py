@@ -33,11 +33,11 @@ class Linear(Protocol):
 class PortableLinear:
     """PyTorch's usual product. It runs on any device."""
 
-    def __init__(self, weight: Tensor) -> None:
-        self.weight = weight
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.weight, self.bias = weight, bias
 
     def __call__(self, x: Tensor) -> Tensor:
-        return functional.linear(x, self.weight)
+        return functional.linear(x, self.weight, self.bias)
 
 
 class Kernel:
@@ -49,9 +49,12 @@ class Kernel:
         """The memory for a weight that was `stored` in so many bytes, to compute in `dtype`."""
         return dtype.itemsize
 
-    def linear(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> Linear:
-        """A product with a copy of `weight` [outputs, inputs]."""
-        return PortableLinear(weight.to(device, dtype, copy=True))
+    def linear(
+        self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype
+    ) -> Linear:
+        """A product with a copy of `weight` [outputs, inputs] and of any `bias` [outputs]."""
+        bias = None if bias is None else bias.to(device, dtype, copy=True)
+        return PortableLinear(weight.to(device, dtype, copy=True), bias)
 
     def convert(self, network: nn.Module) -> None:
         """Give this kernel to the linear layers inside `network`."""
@@ -63,10 +66,12 @@ class TunedKernel(Kernel):
     def bytes_per_weight(self, stored: int, dtype: torch.dtype) -> int:
         return stored
 
-    def linear(self, weight: Tensor, device: torch.device, dtype: torch.dtype) -> Linear:
+    def linear(
+        self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype
+    ) -> Linear:
         from specbook.kernels.tuned import TunedLinear
 
-        return TunedLinear(weight)
+        return TunedLinear(weight, bias)
 
     def convert(self, network: nn.Module) -> None:
         from specbook.kernels.tuned import TunedLinear

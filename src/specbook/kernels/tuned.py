@@ -141,6 +141,10 @@ class TunedLinear(nn.Module):
                 norm = block.attention_norm
                 normed = rms_norm(states, norm.gain.numpy(force=True), norm.epsilon)
                 qkv = block.qkv.multiply(normed, threads).reshape(len(states), -1, size)
+                if norm := block.qk_norm:
+                    qk = qkv[:, : block.heads + block.kv_heads]
+                    mean_square = numpy.square(qk).mean(-1, keepdims=True)
+                    qk *= norm.gain.numpy(force=True) / numpy.sqrt(mean_square + norm.epsilon)
                 rotate_and_store(qkv, cosines, sines, rows, slots, keys, values)
                 if is_long:
                     mixed = _attend_to_prompt(qkv, block.heads, block.kv_heads)

@@ -14,13 +14,16 @@ from transformers import AutoModelForCausalLM, PreTrainedModel, cache_utils
 from specbook.core import Cache, Layout, Model
 from specbook.kernels.linear import KERNELS
 from specbook.models.checkpoint import Checkpoint
+from specbook.models.families import context_length
 from specbook.models.placement import Placement
 
-TREE_ARCHITECTURES = ("gpt2", "gpt_neox", "llama", "mistral", "qwen2", "qwen3")
+WITHOUT_WINDOWS = ("gpt2", "gpt_neox", "granitemoe", "llama")
+ONE_WINDOW = ("mistral", "mixtral", "phi3", "qwen3_moe")
+WINDOW_BY_LAYER = ("gemma2", "gemma3_text", "qwen2", "qwen3")
+TREE_ARCHITECTURES = (*WITHOUT_WINDOWS, *ONE_WINDOW, *WINDOW_BY_LAYER)
 """Tested with a mask of ours. `transformers` uses it as given, which would break ALiBi."""
 
 KEY_VALUE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
-UNSTATED_CONTEXT = 2048
 
 
 class TransformersModel(Model):
@@ -34,10 +37,11 @@ class TransformersModel(Model):
         super().__init__(
             name=name,
             vocab_size=config.vocab_size,
-            context_length=_context_length(config),
+            context_length=context_length(config),
             device=module.device,
             dtype=module.dtype,
             kernel=kernel,
+            logit_soft_cap=getattr(config, "final_logit_softcapping", None),
         )
         self.module = module.eval()
         # A wrapper, such as PEFT's or torch.compile's, takes **kwargs and hands them on.
@@ -45,9 +49,10 @@ class TransformersModel(Model):
             (each for each in module.modules() if isinstance(each, PreTrainedModel)), module
         )
         self.accepted_arguments = inspect.signature(inner.forward).parameters
+        self.window = getattr(config, "sliding_window", None)
         self.takes_masks = (
             config.model_type in TREE_ARCHITECTURES
-            and not getattr(config, "sliding_window", None)
+            and not (self.window and config.model_type in WITHOUT_WINDOWS)
             and config._attn_implementation in ("eager", "sdpa")
         )
         self._check_rollback()
@@ -57,7 +62,7 @@ class TransformersModel(Model):
             raise ValueError(
                 f"{self.name} ({self.module.config.model_type}) can verify only one chain at a "
                 f"time. Trees and batches need one of {', '.join(TREE_ARCHITECTURES)}, with eager "
-                "or SDPA attention, no sliding window, and no wrapper that drops positions or masks"
+                "or SDPA attention, and no wrapper that drops positions or masks"
             )
 
     @torch.no_grad()
@@ -74,13 +79,24 @@ class TransformersModel(Model):
         output = self.module(
             input_ids=tokens,
             # For a chain the model builds its own mask, with its own window or position bias.
-            attention_mask=None if layout.is_chain else layout.additive_mask(self.dtype),
+            attention_mask=None if layout.is_chain else self._masks(layout),
             use_cache=True,
             output_hidden_states=True,
             **{cache_argument: lent},
             **{name: value for name, value in optional.items() if name in self.accepted_arguments},
         )
         return output.logits[:, -scored:], output.hidden_states[-1]
+
+    def _masks(self, layout: Layout) -> Tensor | dict[str, Tensor]:
+        """`transformers` adds no window to a mask that it is given."""
+        whole = layout.additive_mask(self.dtype)
+        near = layout.within(self.window).additive_mask(self.dtype) if self.window else whole
+        by_layer = self.module.config.get_text_config().model_type in WINDOW_BY_LAYER
+        return (
+            {"full_attention": whole, "sliding_attention": near}
+            if by_layer and self.window
+            else near
+        )
 
     @torch.no_grad()
     def embed(self, tokens: Tensor) -> Tensor:
@@ -142,20 +158,6 @@ def refuse_unsupported(config: Any, name: str) -> None:
             f"{name} ({config.model_type}) cannot be rolled back: its "
             f"{', '.join(sorted(other_layers))} layers keep more than keys and values"
         )
-
-
-def _context_length(config: Any) -> int:
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        # Past this length a pass changes its frequencies, so logits would depend on the draft.
-        return rope["original_max_position_embeddings"]
-    stated = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    length = next((length for length in stated if length and length > 0), UNSTATED_CONTEXT)
-    # These two squeeze more positions into the angles that the model was trained on.
-    if rope.get("rope_type") in ("linear", "yarn"):
-        trained = rope.get("original_max_position_embeddings") or length
-        return max(length, int(trained * (rope.get("factor") or 1)))
-    return length
 
 
 class _LentLayer(cache_utils.DynamicLayer):

@@ -5,7 +5,9 @@ chains, trees and batches all run through the same lines. `llama_weights` fills 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from specbook.core import Cache, Layout, Model
+from specbook.core.cache import LongChainLayout
 from specbook.kernels.linear import Linear
 
 
@@ -51,6 +54,10 @@ class Block:
     """One layer: attention, then a gated MLP, each added to its own input.
 
     Matrices that share an input are stacked, so `qkv` and `gate_up` are one product each.
+
+    Attributes:
+        qk_norm: Qwen3's norm on queries and keys. Its gain is [heads + kv_heads, head_size].
+        window: How many tokens each token sees, as in Mistral. None is all before it.
     """
 
     layer: int
@@ -62,6 +69,8 @@ class Block:
     mlp_norm: RMSNorm
     gate_up: Linear
     down: Linear
+    qk_norm: RMSNorm | None = None
+    window: int | None = None
     attention: Callable[..., Tensor] = functional.scaled_dot_product_attention
 
     def __call__(
@@ -84,6 +93,9 @@ class Block:
         qkv = layout.skip_padding(self.qkv, x)  # Only a batch has padding: see chapter 13.
         qkv = qkv.view(rows, tokens, self.heads + 2 * self.kv_heads, -1).transpose(1, 2)
         to_rotate, values = qkv.split_with_sizes([self.heads + self.kv_heads, self.kv_heads], 1)
+        if norm := self.qk_norm:
+            to_rotate = functional.rms_norm(to_rotate, norm.gain.shape[1:], eps=norm.epsilon)
+            to_rotate = to_rotate * norm.gain[:, None]
         queries, keys = rotation.apply(to_rotate).split_with_sizes([self.heads, self.kv_heads], 1)
         keys, values = cache.write(self.layer, keys, values, layout)
         is_causal, shares_heads = mask is None, self.kv_heads < self.heads
@@ -97,6 +109,8 @@ def run_blocks(
     blocks: Sequence[Block], x: Tensor, frequencies: Tensor, layout: Layout, cache: Cache
 ) -> Tensor:
     """Pass the states `x` [rows, tokens, width] through `blocks`, in order."""
+    if any(block.window and block.window < layout.span for block in blocks):
+        return _run_windowed(blocks, x, frequencies, layout, cache)
     rotation = Rotation.at(layout.positions, frequencies, x.dtype)
     # The tuned kernel brings a compiled copy of `Block`, and uses it for the passes that it suits.
     run_fused = getattr(blocks[0].qkv, "run_fused", None) if blocks else None
@@ -110,9 +124,25 @@ def run_blocks(
     return x
 
 
+def _run_windowed(
+    blocks: Sequence[Block], x: Tensor, frequencies: Tensor, layout: Layout, cache: Cache
+) -> Tensor:
+    """`run_blocks` once a text has outgrown a window, which then goes into the mask."""
+    pieces = list(layout.pieces()) if isinstance(layout, LongChainLayout) else [layout]
+    sizes = [piece.slots.shape[1] for piece in pieces]
+    done = []
+    for piece, states in zip(pieces, x.split(sizes, dim=1), strict=True):
+        for window, alike in groupby(blocks, key=attrgetter("window")):
+            unlimited = [replace(block, window=None) for block in alike]
+            seen = piece.within(window) if window else piece
+            states = run_blocks(unlimited, states, frequencies, seen, cache)
+        done.append(states)
+    return torch.cat(done, dim=1)
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class Llama(Model):
-    """A Llama-family model.
+    """A model of one of the families in `families.py`.
 
     Attributes:
         embedding: [vocab, width], one vector for each token.

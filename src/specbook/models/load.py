@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from specbook.gpu.launcher import GraphLauncher
 from specbook.gpu.transfer import send
 from specbook.kernels.linear import KERNELS, TunedKernel
 from specbook.models.endings import set_endings
+from specbook.models.families import why_not_ours
 from specbook.models.llama import Llama
 from specbook.models.placement import choose_device, free_bytes, parse_dtype, place
 
@@ -29,7 +31,7 @@ def load(
 ) -> Model:
     """Load a causal language model, ready for `generate`.
 
-    A plain Llama checkpoint runs on our own forward pass. Anything else runs on `transformers`.
+    Llama, Mistral and Qwen run on our own forward pass. Anything else runs on `transformers`.
 
     Args:
         model: A Hugging Face Hub id, a folder, or a `transformers` model. A model object is used
@@ -99,13 +101,14 @@ def _from_files(
     # Imported late, because importing `transformers` takes seconds.
     from specbook.models.checkpoint import Checkpoint
     from specbook.models.hf import read_with_transformers, refuse_unsupported
-    from specbook.models.llama_weights import has_llama_tensors, is_plain_llama, read_llama
+    from specbook.models.llama_weights import has_llama_tensors, read_llama
 
     checkpoint = Checkpoint(source)
     name = checkpoint.name
     refuse_unsupported(checkpoint.config, name)
     parameters, stored_size = checkpoint.parameters, checkpoint.stored_dtype.itemsize
-    is_llama = is_plain_llama(checkpoint.config)
+    obstacle = why_not_ours(checkpoint.config)
+    is_llama = obstacle is None
 
     # `transformers` reads a model as float32, and only then can the kernel narrow its weights.
     placement = place(parameters, device, dtype, kernel, min(stored_size, 4) if is_llama else 4)
@@ -130,6 +133,20 @@ def _from_files(
         if is_llama:  # The weights turned out to need `transformers`.
             placement = place(parameters, device, dtype, kernel, tuned_bytes=4)
         model = read_with_transformers(checkpoint, placement)
+        _say_slower(
+            name, obstacle or "its weights are not the usual safetensors", model.reads_trees
+        )
     model.tokenizer = tokenizer
     set_endings(model, checkpoint.generation_settings, checkpoint.config.get_text_config())
     return model
+
+
+@cache  # So that it is said once.
+def _say_slower(name: str, reason: str, reads_trees: bool) -> None:
+    limit = "" if reads_trees else " It can verify chains, but no tree or batch."
+    notices.warning(
+        "%s runs in transformers, which is slower than our own pass, because %s.%s",
+        name,
+        reason,
+        limit,
+    )

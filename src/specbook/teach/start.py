@@ -1,6 +1,8 @@
 """What the first cell of every chapter does."""
 
 import os
+import sys
+from logging import StreamHandler, getLogger
 
 from specbook.models.placement import choose_device
 from specbook.profiles import Profile, choose_profile
@@ -20,6 +22,8 @@ def setup(*, uses_target: bool = True) -> Profile:
     logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **(options | {"disable": True})))
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     use_style()
+    if not (notices := getLogger("specbook")).handlers:  # On standard error they look like faults.
+        notices.addHandler(StreamHandler(sys.stdout))
 
     profile = choose_profile()
     if profile.notice:
