@@ -21,7 +21,7 @@ def layer_kinds(module):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
-@pytest.mark.parametrize("model_type", ["gpt2", "gpt_neox", "phi", "llama"])
+@pytest.mark.parametrize("model_type", ["gpt2", "gpt_neox", "starcoder2", "llama"])
 def test_a_folders_model_is_tuned_and_matches_transformers(model_type, dtype, tmp_path):
     oracle = saved(tiny_module(model_type, **AWKWARD), tmp_path, dtype)
     model = sb.load(tmp_path, device="cpu")

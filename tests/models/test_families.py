@@ -77,7 +77,7 @@ def test_our_own_pass(name, path, tmp_path, monkeypatch):
     )
 
 
-@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("attention", ["eager", None], ids=["eager", "its default"])
 @pytest.mark.parametrize("model_type", ADAPTED)
 def test_the_adapter(model_type, attention):
     module = tiny_module(model_type, attention=attention, **ADAPTED[model_type])

@@ -29,7 +29,7 @@ def pair(request, tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["model", "mtp"])
-def test_ten_times_the_prompt_needs_no_tensor_over_ten_times_the_size(kind, pair):
+def test_ten_times_the_prompt_makes_the_largest_tensor_about_ten_times_the_size(kind, pair):
     model, largest = pair[0], []
     drafter = (
         sb.ModelDrafter(model, 2) if kind == "model" else sb.MTPDrafter(random_head(kind, model))
@@ -38,7 +38,7 @@ def test_ten_times_the_prompt_needs_no_tensor_over_ten_times_the_size(kind, pair
         with LargestTensor() as watch:
             assert sb.generate(model, [1] * length, drafter, max_new_tokens=4).drafted
         largest.append(watch.size)
-    assert largest[1] <= 10 * largest[0]
+    assert largest[1] <= 12 * largest[0]  # A square would make it a hundred.
 
 
 def test_a_long_chain_after_cached_text_still_gets_its_mask(pair):

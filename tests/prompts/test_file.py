@@ -49,6 +49,7 @@ JSON_FORMS = {
         )
         for text in TEXTS
     ),
+    "text alone": json.dumps([{"text": text} for text in TEXTS]),
     "a log": json.dumps([{"request": {"input": text}, "response": "Six."} for text in TEXTS]),
     "texts under one key": json.dumps({"version": 1, "prompts": TEXTS}),
     "rows under one key": json.dumps({"tags": ["a"], "data": ROWS}, indent=1),
@@ -136,6 +137,7 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.jsonl", '{"ask": "one", "text": "two"}', 'line 1.*--column.*"ask", "text"'),
         ("a.json", '{"train": [{"prompt": "a"}], "test": [{"prompt": "b"}]}', '"train", "test"'),
         ("a.jsonl", '[{"role": "user", "content": [{"image_url": "a.png"}]}]', "only text"),
+        ("a.jsonl", '{"question": "one"}\n{"answer": "two"}', 'line 2.*from \\["answer"'),
         ("a.csv", "one\ntwo", r"--column, from \['one'\]"),
         ("a.csv.txt", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
         ("a.txt", "1\tone\n2\ttwo", "give its number"),

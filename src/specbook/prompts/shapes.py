@@ -88,7 +88,7 @@ def _field_of(record: Record, column: str | None) -> Any:
         if record.keys() & SHAPES:
             raise ValueError("the prompt is null")
         # A "text" beside other fields often has the answer in it.
-        likely = [name for name in record if PROMPT_LIKE.fullmatch(name) or [name] == [*record]]
+        likely = [name for name in record if PROMPT_LIKE.fullmatch(name) or [*record] == ["text"]]
         if len(likely) == 1:
             return record[likely[0]]
     problem = f"it has no {column!r}" if column else "it is not plain which field is the prompt"

@@ -98,7 +98,7 @@ def _top(text: str, separator: str) -> list[tuple[int, list[str]]]:
 def _evenness(rows: list[tuple[int, list[str]]]) -> tuple[int, int, int]:
     """How well a separator splits the rows: all of them, into many cells, and evenly."""
     widths = [len(cells) for _, cells in rows] or [0]
-    return len(rows), min(widths), -max(widths)
+    return min(widths), -max(widths), len(rows)
 
 
 def _headers(text: str, column: str | None) -> Iterator[Header]:
