@@ -49,7 +49,7 @@ JSON_FORMS = {
         )
         for text in TEXTS
     ),
-    "text alone": json.dumps([{"text": text} for text in TEXTS]),
+    "texts beside their results": json.dumps({"prompts": TEXTS, "results": [{"prompt": "Six."}]}),
     "a log": json.dumps([{"request": {"input": text}, "response": "Six."} for text in TEXTS]),
     "texts under one key": json.dumps({"version": 1, "prompts": TEXTS}),
     "rows under one key": json.dumps({"tags": ["a"], "data": ROWS}, indent=1),
@@ -109,13 +109,16 @@ def test_a_file_may_hold_one_prompt(prompt, read):
         'Mend this: {"prompt": 1',
         "Prompt, please, a story",
         "Good question",
+        "Quick question, what is it?\nIf it rains, why?",
+        "One\nText, email or call: which is best?",
+        'One\n{"query": "y"} is this JSON?',
         "Question, please",
         '"Quoted, and whole"',
         "A\ttab and a\u2028separator",
     ],
 )
 def test_text_that_only_resembles_another_format_stays_text(line, read):
-    assert list(read("a.txt", f"{line}\nTwo words").values()) == [line, "Two words"]
+    assert list(read("a.txt", f"{line}\nTwo words").values()) == [*line.split("\n"), "Two words"]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +141,13 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.json", '{"train": [{"prompt": "a"}], "test": [{"prompt": "b"}]}', '"train", "test"'),
         ("a.jsonl", '[{"role": "user", "content": [{"image_url": "a.png"}]}]', "only text"),
         ("a.jsonl", '{"question": "one"}\n{"answer": "two"}', 'line 2.*from \\["answer"'),
+        ("a.jsonl", '{"text": "### Human: one ### Assistant: two"}', "--column"),
+        ("a.json", '{"inputs": "one", "targets": ["two", "three"]}', "--column"),
+        ("a.json", '{"input": "one", "user_prompt": "two"}', "--column"),
+        ("a.csv", "type,content\nquestion,one\nquestion,two", "--column.*'content'"),
+        ("a.csv", "messages\n\"[{'role': 'user'}]\"", "line 2.*not JSON"),
+        ("a.txt", "id, prompt\n1, one", "line 1 could be a header"),
+        ("a.txt", '"One,\ntwo."\nThree', "line 1 opens a quotation"),
         ("a.csv", "one\ntwo", r"--column, from \['one'\]"),
         ("a.csv.txt", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
         ("a.txt", "1\tone\n2\ttwo", "give its number"),
@@ -197,6 +207,27 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
         ("a.csv", "prompt\nOne, two\nThree", None, ["One, two", "Three"]),
         ("a.txt", table(zip(CELLS), "\t"), None, CELLS),
         ("a.csv", table(zip(CELLS)), "1", CELLS),
+        ("a.txt", '"One,\ntwo."\nThree', "1", ["One,\ntwo.", "Three"]),
+        ("a.txt", "id, prompt\n1, one", "prompt", ["one"]),
+        ("a.txt", "prompt,answer\nOne,a\nTwo,", None, ["One", "Two"]),
+        ("a.tsv", "prompt\tanswer\nOne\tcode, input, output\nTwo\ta, b, c", None, ["One", "Two"]),
+        (
+            "a.csv",
+            "prompt\nQuick question, why?\nSo, why?",
+            None,
+            ["Quick question, why?", "So, why?"],
+        ),
+        ("a.csv", "Details,,Values\nid,prompt,score\n1,One,2", None, ["One"]),
+        ("a.csv", "One,a\nTwo,", "1", ["One", "Two"]),
+        ("a.tsv", "Hello, one\ta\nHi, two\tb", "1", ["Hello, one", "Hi, two"]),
+        ("a.json", '{"user_prompt": "One", "answers": ["a", "b"]}', None, ["One"]),
+        ("a.json", '{"instruction": "Add.", "input": [1, 2]}', None, ["Add.\n\n[1, 2]"]),
+        (
+            "a.csv",
+            table([["messages"], [json.dumps([*sb.chat("One"), {"role": "assistant"}])]]),
+            None,
+            [sb.chat("One")],
+        ),
         ("a.txt", table(enumerate(CELLS), "\t"), "2", CELLS),
         ("a.csv", "instruction,input,output\nSort these.,b a,a b", None, ["Sort these.\n\nb a"]),
         ("a.txt", "Export\nid;Ask;prompt\n1;one;two", "ask", ["one"]),

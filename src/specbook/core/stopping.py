@@ -38,7 +38,7 @@ class Stopper:
         self.marks, self.stop_strings = _with_marks(stop_strings, tokenizer)
         options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
         self.decode = (lambda _: "") if tokenizer is None else partial(tokenizer.decode, **options)
-        self.previous = list(continues)
+        self.previous = [] if self.decode([*continues]).endswith(HALF_A_CHARACTER) else [*continues]
         self.waiting: list[int] = []  # An emoji spans several tokens, so some must wait.
         self.unreleased = ""
         self.finish_reason: FinishReason | None = None if limit else "length"

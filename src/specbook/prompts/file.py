@@ -10,14 +10,18 @@ from typing import Any
 
 from specbook.api.prompt import Prompt, as_request, encode
 from specbook.core import Model
-from specbook.prompts.shapes import ENVELOPES, SHAPES, is_chat, is_list_of, prompt_in
+from specbook.prompts.shapes import ENVELOPES, PROMPT_LIKE, SHAPES, is_chat, is_list_of, prompt_in
 from specbook.prompts.table import quoted_cells, table_records
 
 Entries = dict[str, Any]
 """Each prompt, as text, chat messages or token ids, under its place in the file."""
 
 MAX_BYTES = 20_000_000
-TEXT, JSON, TABLE = ("", ".txt", ".text"), (".json", ".jsonl", ".ndjson"), (".csv", ".tsv")
+TEXT, JSON, TABLE = (
+    ("", ".txt", ".text"),
+    (".json", ".jsonl", ".ndjson"),
+    {".csv": ",", ".tsv": "\t"},
+)
 FORMATS = "save the prompts as text, JSON or CSV, in UTF-8"
 
 # A bracket alone is not enough, since "[INST] ..." and "{name} ..." are prompts.
@@ -29,7 +33,7 @@ _OPENS_JSON = re.compile(
     )""",
     re.VERBOSE | re.MULTILINE,
 )
-_RECORD = re.compile(rf'^\s*\{{.*"({"|".join(SHAPES)})"\s*:', re.IGNORECASE)
+_RECORD = re.compile(r'^\s*\{.*"(prompt|messages|turns)"\s*:', re.IGNORECASE)
 _QUOTED = re.compile(r'"[^"\\]*(\\.[^"\\]*)*"')
 _VALUE_START = re.compile(r"\S")
 
@@ -64,20 +68,25 @@ def _records(path: Path, column: str | None) -> dict[str, Any]:
     """What the file has for each prompt, under its place."""
     name = path.name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
-    if suffix not in TEXT + JSON + TABLE:
+    if suffix not in (*TEXT, *JSON, *TABLE):
         raise ValueError(f"{path} is a {suffix} file: {FORMATS}")
     text = _read_text(path, is_gzip=name.endswith(".gz"))
     lines = {n: line for n, line in enumerate(map(str.strip, text.split("\n")), start=1) if line}
-    is_table = suffix in TABLE or name.endswith((".csv.txt", ".tsv.txt"))  # Notepad adds .txt.
+    # Notepad adds .txt to whatever name was typed.
+    separator = TABLE.get(suffix) or TABLE.get(Path(name.removesuffix(".txt")).suffix)
     by_line: dict[int, Any] | None
     if not lines:
         return {}
-    if suffix in JSON or (not is_table and _looks_like_json(text, list(lines.values()))):
+    if suffix in JSON or (not separator and _looks_like_json(text, list(lines.values()))):
         by_line = dict(_json_values(path, text))
         if len(by_line) == 1 and (listed := _list_in(*by_line.values())) is not None:
             return {f"{path}, prompt {n}": value for n, value in enumerate(listed, start=1)}
-    elif (by_line := table_records(path, text, column, is_table or bool(column))) is None:
-        by_line = quoted_cells(text) or lines
+    else:
+        try:
+            by_line = table_records(text, column, separator)
+            by_line = (quoted_cells(text) or lines) if by_line is None else by_line
+        except ValueError as error:
+            raise ValueError(f"{path}: {error}") from error
     return {f"{path}, line {line}": value for line, value in by_line.items()}
 
 
@@ -113,10 +122,9 @@ def _looks_like_json(text: str, lines: list[str]) -> bool:
 def _list_in(value: Any) -> list[Any] | None:
     """The prompts in a file's only `value`, if it is a list of them or has one under one key."""
     if isinstance(value, dict) and value.keys().isdisjoint({*SHAPES, *ENVELOPES}):
-        lists = [
-            each for each in value.values() if is_list_of(dict, each) or is_list_of(list, each)
-        ]
-        lists = lists or [each for each in value.values() if is_list_of(str, each)]
+        # Only its name shows that a list of texts is not the answers.
+        named = [each for name, each in value.items() if PROMPT_LIKE.fullmatch(name)]
+        lists = named or [each for each in value.values() if is_list_of(dict, each)]
         value = lists[0] if len(lists) == 1 else None
     is_one_prompt = is_chat(value) or is_list_of(int, value)
     return value if isinstance(value, list) and not is_one_prompt else None

@@ -21,8 +21,19 @@ def _as_it_is(value: Any, record: Record) -> Any:
     return value
 
 
+def _all_turns(turns: Any, record: Record) -> Any:
+    """A table's cell holds a chat as JSON."""
+    if isinstance(turns, str) and re.match(r"""\s*\[\s*[{"']""", turns):
+        try:
+            return json.loads(turns)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"its chat is not JSON: {error}") from error
+    return turns
+
+
 def _first_turn(turns: Any, record: Record) -> Any:
     """Later turns follow from an answer that has not been written."""
+    turns = _all_turns(turns, record)
     if not is_chat(turns):
         return turns[0] if isinstance(turns, list) and turns else turns
     roles = [_role_of(message) for message in turns]
@@ -31,12 +42,14 @@ def _first_turn(turns: Any, record: Record) -> Any:
 
 def _with_its_input(task: Any, record: Record) -> Any:
     more = record.get("input") or record.get("context")
-    return f"{task}\n\n{more}" if isinstance(task, str) and isinstance(more, str) else task
+    if not (more and isinstance(task, str)):
+        return task
+    return f"{task}\n\n{more if isinstance(more, str) else json.dumps(more, ensure_ascii=False)}"
 
 
 SHAPES: dict[str, Callable[[Any, Record], Any]] = {
     "prompt": _as_it_is,
-    "messages": _as_it_is,  # OpenAI's chats
+    "messages": _all_turns,  # OpenAI's chats
     "turns": _first_turn,  # MT-Bench, Spec-Bench
     "conversations": _first_turn,  # ShareGPT
     "conversation": _first_turn,
@@ -75,20 +88,20 @@ def prompt_in(value: Any, column: str | None = None) -> Any:
 
 
 def _field_of(record: Record, column: str | None) -> Any:
-    if column in record:
-        return record[column]
+    if column is not None and column in record:
+        return SHAPES.get(column, _as_it_is)(record[column], {})
     # A table exported as JSON fills the columns that a row does not use with null.
     present = [name for name in SHAPES if record.get(name) is not None]
-    if present and not column:
+    likely = [name for name in record if PROMPT_LIKE.fullmatch(name)]
+    # An "input" beside a "user_prompt" is only part of the request.
+    if present and not column and not (likely and present == ["input"]):
         return SHAPES[present[0]](record[present[0]], record)
     for name in ENVELOPES:
         if isinstance(record.get(name), dict):
             return _field_of(record[name], column)
-    if not column:
+    if not column and not present:
         if record.keys() & SHAPES:
             raise ValueError("the prompt is null")
-        # A "text" beside other fields often has the answer in it.
-        likely = [name for name in record if PROMPT_LIKE.fullmatch(name) or [*record] == ["text"]]
         if len(likely) == 1:
             return record[likely[0]]
     problem = f"it has no {column!r}" if column else "it is not plain which field is the prompt"
@@ -113,7 +126,8 @@ def _role_of(message: Record) -> str:
 
 
 def _message(message: Record) -> Record:
-    role, content = _role_of(message), message.get("content", message.get("value"))
+    role = _role_of(message)
+    content: Any = message.get("content", message.get("value"))
     if is_list_of(dict, content) and all(isinstance(part.get("text"), str) for part in content):
         content = "\n".join(part["text"] for part in content)
     if not isinstance(content, str):
