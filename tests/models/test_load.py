@@ -273,3 +273,16 @@ def test_a_folder_with_only_a_sentencepiece_file_reads_text(folder):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     wanted = sentencepiece.SentencePieceProcessor(model_proto=trained.getvalue()).encode("go far")
     assert sb.encode(sb.load(folder), "go far") == wanted
+
+
+def test_a_tokenizer_of_ones_own_needs_only_to_encode_and_decode(folder):
+    class Letters:
+        def encode(self, text, **_):
+            return [ord(letter) - 64 for letter in text]
+
+        def decode(self, tokens, **_):
+            return "".join(chr(token + 64) for token in tokens)
+
+    model = sb.load(folder, tokenizer=Letters())
+    result = sb.generate(model, "AB", max_new_tokens=4, stop="never")
+    assert (len(result.tokens), result.text) == (4, Letters().decode(result.tokens))

@@ -1,12 +1,12 @@
 """From a caller's arguments to work that the loop can run. Every argument is checked here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from specbook.api.prompt import Prompt, encode, is_chat
 from specbook.core import Cache, Call, Chance, Drafter, Model, Row, Rule, Sampling, require_model
 from specbook.core.acceptance import accept_greedy, accept_sampled
-from specbook.core.arguments import token_id, whole_number
+from specbook.core.arguments import as_list, token_id, whole_number
 from specbook.core.chance import SeededChance
 from specbook.core.drafter import NoDrafter
 from specbook.core.stopping import Stopper
@@ -93,23 +93,16 @@ def make_job(
 
 
 def _end_tokens(target: Model, given: EndTokens) -> set[int]:
-    if given is None:
-        return set()
     if isinstance(given, str) and given == "model":
         return set(target.eos_token_ids)
-    return {token_id("eos_token_id", token, target.vocab_size) for token in _as_list(given)}
+    return {token_id("eos_token_id", token, target.vocab_size) for token in as_list(given)}
 
 
 def _stop_strings(target: Model, given: str | Sequence[str] | None) -> list[str]:
-    stops = [] if given is None else _as_list(given)
+    stops = as_list(given)
     for stop in stops:
         if not isinstance(stop, str) or not stop:
             raise ValueError(f"stop must hold strings that are not empty, not {stop!r}")
     if stops and target.tokenizer is None:
         raise ValueError(f"stop needs text, but {target.name} has no tokenizer")
     return stops
-
-
-def _as_list(given: object) -> list[Any]:
-    """One value, or several, as a list."""
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -8,7 +8,7 @@ from specbook.core.cache import Cache, Layout, as_chain
 from specbook.core.chance import Chance
 from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter, Verification
-from specbook.core.growth import GrowingDrafter, Growth, Scorer
+from specbook.core.growth import Growth, Scorer
 from specbook.core.model import Feed, Launcher, Model, Output, require_model
 from specbook.core.plan import Level, Plan
 from specbook.core.round import Round

@@ -1,7 +1,9 @@
 """Checks on a caller's arguments. Each raises a `ValueError` that names the argument."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
+from typing import Any
 
 MOST_GUESSES = 4096
 """The deepest draft that may be asked for. Each guess has a slot in the cache, used or not."""
@@ -41,3 +43,10 @@ def token_id(name: str, value: object, vocab_size: int) -> int:
     if not 0 <= int(value) < vocab_size:
         raise ValueError(f"{name} holds the id {value}, but ids run from 0 to {vocab_size - 1}")
     return int(value)
+
+
+def as_list(given: object) -> list[Any]:
+    """One value, several or None, as a list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]

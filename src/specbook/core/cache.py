@@ -14,6 +14,7 @@ from torch import Tensor, as_tensor
 from specbook.core.arguments import whole_number
 
 LONG_CHAIN = 128
+"""A chain of more tokens than this gets its mask only if a model asks for it."""
 
 Parents = Mapping[int, Sequence[int]]
 """For each row of a pass, the token that each of its tokens follows."""

@@ -85,8 +85,14 @@ def _with_marks(
     """
     marks: dict[int, str] = {}
     marked = list(stops)
-    for token, added in tokenizer.added_tokens_decoder.items() if stops and tokenizer else ():
-        if added.special and any(added.content in stop for stop in marked):
+    for token, name in special_tokens(tokenizer).items() if stops else ():
+        if any(name in stop for stop in marked):
             marks[token] = chr(0xD800 + len(marks))
-            marked = [stop.replace(added.content, marks[token]) for stop in marked]
+            marked = [stop.replace(name, marks[token]) for stop in marked]
     return marks, list(dict.fromkeys([*stops, *marked]))
+
+
+def special_tokens(tokenizer: "Tokenizer | None") -> dict[int, str]:
+    """The name of each token that decoding leaves out. A home-made tokenizer may list none."""
+    added = getattr(tokenizer, "added_tokens_decoder", {})
+    return {token: each.content for token, each in added.items() if each.special}

@@ -145,12 +145,9 @@ def refuse_other_tokenizer(draft: Model, target: Model) -> None:
     if ours == theirs:
         return
     # Ids that only one side has, or that either has added for its own use, do no harm.
-    tokenizers = filter(None, (draft.tokenizer, target.tokenizer))
-    added = {token for each in tokenizers for token in each.added_tokens_decoder}
-    if (
-        clashes := {token for token, name in ours.items() if theirs.get(token, name) != name}
-        - added
-    ):
+    added = [getattr(model.tokenizer, "added_tokens_decoder", {}) for model in (draft, target)]
+    renamed = {token for token, name in ours.items() if theirs.get(token, name) != name}
+    if clashes := renamed.difference(*added):
         token = min(clashes)
         raise ValueError(
             f"the draft and the target have different tokenizers: id {token} is "

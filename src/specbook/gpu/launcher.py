@@ -90,9 +90,8 @@ class GraphLauncher(Launcher):
 
 def fixed_step(compute: Compute, cache: Cache, scored: int) -> Callable[..., tuple[Tensor, Tensor]]:
     """`compute` as a function of tensors alone, over every row of the cache's storage."""
-    storage = copy.copy(
-        cache
-    )  # The step must not keep the cache alive, or its storage stays taken.
+    # The step must not keep the cache alive, or its static cache stays taken.
+    storage = copy.copy(cache)
 
     def step(x: Tensor, slots: Tensor, positions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         layout = Layout(slice(None), slots, positions, mask, span=mask.shape[-1])

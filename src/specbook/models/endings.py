@@ -4,6 +4,8 @@ import logging
 from typing import Any
 
 from specbook.core import Model
+from specbook.core.arguments import as_list
+from specbook.core.stopping import special_tokens
 
 UNUSED_SETTINGS = (
     *("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"),
@@ -18,18 +20,16 @@ notices = logging.getLogger("specbook")
 def set_endings(model: Model, settings: Any, config: Any) -> None:
     """Give `model` the end tokens and stop strings of its generation `settings` and `config`."""
     tokenizer = model.tokenizer
-    declared = [_listed(getattr(each, "eos_token_id", None)) for each in (settings, config)]
+    declared = [as_list(getattr(each, "eos_token_id", None)) for each in (settings, config)]
     ends = declared[0] or declared[1]
     if tokenizer is not None:
         # A chat model's end of turn is often in only one of the files. But a config may also
         # carry its class's default id, which can be a common word: so only special tokens count.
-        special = {
-            token for token, added in tokenizer.added_tokens_decoder.items() if added.special
-        }
-        others = [*declared[1], *_listed(tokenizer.eos_token_id)]
+        special = special_tokens(tokenizer)
+        others = [*declared[1], *as_list(getattr(tokenizer, "eos_token_id", None))]
         ends = ends + [token for token in others if token in special and token < model.vocab_size]
     model.eos_token_ids = tuple(dict.fromkeys(ends))
-    model.stop_strings = tuple(filter(None, _listed(getattr(settings, "stop_strings", None))))
+    model.stop_strings = tuple(filter(None, as_list(getattr(settings, "stop_strings", None))))
 
     values = {name: getattr(settings, name, None) for name in UNUSED_SETTINGS}
     if unused := [
@@ -40,7 +40,3 @@ def set_endings(model: Model, settings: Any, config: Any) -> None:
         notices.warning(
             "%s comes with %.200s, which specbook does not apply.", model.name, ", ".join(unused)
         )
-
-
-def _listed(value: Any) -> list[Any]:
-    return [] if value is None else [value] if isinstance(value, int | str) else list(value)

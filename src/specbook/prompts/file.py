@@ -10,7 +10,14 @@ from typing import Any
 
 from specbook.api.prompt import Prompt, as_request, encode
 from specbook.core import Model
-from specbook.prompts.shapes import ENVELOPES, PROMPT_LIKE, SHAPES, is_chat, is_list_of, prompt_in
+from specbook.prompts.shapes import (
+    ENVELOPES,
+    PROMPT_LIKE,
+    SHAPES,
+    is_list_of,
+    is_message_list,
+    prompt_in,
+)
 from specbook.prompts.table import quoted_cells, table_records
 
 Entries = dict[str, Any]
@@ -126,7 +133,7 @@ def _list_in(value: Any) -> list[Any] | None:
         named = [each for name, each in value.items() if PROMPT_LIKE.fullmatch(name)]
         lists = named or [each for each in value.values() if is_list_of(dict, each)]
         value = lists[0] if len(lists) == 1 else None
-    is_one_prompt = is_chat(value) or is_list_of(int, value)
+    is_one_prompt = is_message_list(value) or is_list_of(int, value)
     return value if isinstance(value, list) and not is_one_prompt else None
 
 

@@ -34,7 +34,7 @@ def _all_turns(turns: Any, record: Record) -> Any:
 def _first_turn(turns: Any, record: Record) -> Any:
     """Later turns follow from an answer that has not been written."""
     turns = _all_turns(turns, record)
-    if not is_chat(turns):
+    if not is_message_list(turns):
         return turns[0] if isinstance(turns, list) and turns else turns
     roles = [_role_of(message) for message in turns]
     return turns[: roles.index("user") + 1] if "user" in roles else turns
@@ -74,7 +74,7 @@ def prompt_in(value: Any, column: str | None = None) -> Any:
         if not value.strip():
             raise ValueError("the prompt is empty")
         return _whole(value)
-    if is_chat(value):
+    if is_message_list(value):
         # A chat from a fine-tuning set ends with its answer, but here the target writes that.
         asked = value[:-1] if _role_of(value[-1]) == "assistant" else value
         if not asked:
@@ -108,7 +108,7 @@ def _field_of(record: Record, column: str | None) -> Any:
     raise ValueError(f"{problem}. Choose with --column, from {json.dumps([*record]):.200}")
 
 
-def is_chat(value: Any) -> bool:
+def is_message_list(value: Any) -> bool:
     """Rows with a prompt of their own are not messages, even if they have a "role" column."""
     return is_list_of(dict, value) and all(
         ("role" in item or {"from", "value"} <= item.keys()) and item.keys().isdisjoint(SHAPES)

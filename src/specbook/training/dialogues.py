@@ -10,6 +10,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import chain
+from os.path import commonprefix
 from random import Random
 from typing import Any, NamedTuple
 
@@ -105,7 +106,6 @@ def _around_a_request(target: Model) -> tuple[list[int], list[int]]:
     return one[: shared_start([one, other])], one[len(one) - tail :]
 
 
-def shared_start(texts: Sequence[Sequence[int]]) -> int:
+def shared_start(texts: Sequence[list[int]]) -> int:
     """How many tokens all of `texts` begin with."""
-    columns = zip(*texts, strict=False)
-    return next((n for n, ids in enumerate(columns) if len(set(ids)) > 1), min(map(len, texts)))
+    return len(commonprefix(texts))  # noqa: RUF071 (these are no paths)
