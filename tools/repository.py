@@ -7,6 +7,8 @@ from urllib.parse import quote
 
 import yaml
 
+from tools.package import write_whole
+
 GITHUB = "https://github.com/"
 
 
@@ -43,4 +45,4 @@ def write_url(config: Path, url: str) -> None:
     text, found = re.subn(line, rf'\1 "{checked(url)}"', config.read_text(encoding="utf-8"))
     if not found:
         raise ValueError(f"{config} has no `url:` line under `repository:`")
-    config.write_text(text, encoding="utf-8")
+    write_whole(config, text.encode())

@@ -3,7 +3,6 @@
 import argparse
 import copy
 import json
-import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,12 +10,11 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
+from tools.package import VERSION, write_whole
 from tools.repository import Repository, read_repository, write_url
 
 # Tags mark our cells. Their ids would not survive an edit through a text format.
 BUTTON, INSTALL = "open-in-colab", "install-specbook"
-# Not by importing the package: the site is stamped where there is no PyTorch.
-VERSION = runpy.run_path(str(Path(__file__).parents[1] / "src/specbook/version.py"))["__version__"]
 
 
 def has_tag(cell: NotebookNode, tag: str) -> bool:
@@ -72,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         before = nbformat.read(file, 4)
         after = stamped(before, file.stem, repository)
         if after != before:
-            nbformat.write(after, file)
+            write_whole(file, f"{nbformat.writes(after)}\n".encode())
             print(f"Stamped {file}")
     print(f"Address: {repository.url or 'none, so the chapters have no Colab button'}")
 

@@ -2,14 +2,16 @@
 
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
 from specbook.core import Model
+from specbook.files import last_name, write_whole
 from specbook.heads.eagle3 import Eagle3Head
 from specbook.heads.head import Head
 from specbook.heads.identity import Identity
@@ -46,12 +48,17 @@ def export_head(head: Head, target: Model, folder: Path, dtype: torch.dtype) -> 
         tensors["d2t"] = head.vocabulary - everything[: len(head.vocabulary)]
         tensors["t2d"] = torch.isin(everything, head.vocabulary)
 
+    identity = replace(head.identity, name=last_name(head.identity.name))
+    metadata = {"format": "pt", IDENTITY: identity.to_json()}
+    config_text = json.dumps(config, indent=2) + "\n"
+
+    folder = folder.resolve()  # A link to an empty folder stays a link.
     folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        (written := Path(scratch, "head")).mkdir()
-        (written / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
-        metadata = {"format": "pt", IDENTITY: head.identity.to_json()}
-        save_file(tensors, written / "model.safetensors", metadata)
+        written = Path(scratch, "head")
+        written.mkdir()
+        write_whole(written / "config.json", config_text.encode())
+        write_whole(written / "model.safetensors", save(tensors, metadata))
         if folder.exists():
             folder.rmdir()
         written.rename(folder)

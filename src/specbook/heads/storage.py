@@ -1,17 +1,16 @@
 """The files that training leaves behind: safetensors, with a kind, a version and some JSON."""
 
-import glob
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
+
+from specbook.files import last_name, write_whole
 
 FORMAT_VERSIONS = {"head": 1, "checkpoint": 1, "shard": 1}
 
@@ -21,20 +20,10 @@ def write_file(
 ) -> None:
     """Write all of the file or none of it, so that an interruption cannot damage an older one."""
     header = {"specbook": kind, "format_version": FORMAT_VERSIONS[kind], **facts}
+    if "target" in header:  # A model object is named after the whole path that it was read from.
+        header["target"] = last_name(str(header["target"]))
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    for left in path.parent.glob(f"{glob.escape(path.name)}.*.unfinished"):
-        writer = left.suffixes[-2][1:]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):  # It was killed as it wrote.
-            left.unlink(missing_ok=True)
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.unfinished")
-    try:
-        with unfinished.open("wb") as file:
-            file.write(save(stored, metadata={"facts": json.dumps(header)}))
-            file.flush()
-            os.fsync(file.fileno())
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    write_whole(path, save(stored, metadata={"facts": json.dumps(header)}))
 
 
 @contextmanager
