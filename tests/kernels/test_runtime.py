@@ -89,6 +89,42 @@ def test_it_compiles_once_and_says_so(run, tmp_path):
     assert first.stdout == second.stdout == "3.0\n"
 
 
+def add_one(x):
+    return x + 1
+
+
+def with_a_hole(content):
+    """Still a sound pickle, but with zeros in the middle of its machine code."""
+    start = len(content) // 3
+    return content[:start] + bytes(64) + content[start + 64 :]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda _: b"", lambda content: content[:-40], lambda _: b"garbage" * 9, with_a_hole],
+    ids=["empty", "truncated", "garbage", "hole"],
+)
+def test_a_damaged_cache_is_rebuilt(suffix, damage, tmp_path, monkeypatch):
+    monkeypatch.setattr(runtime.numba.config, "CACHE_DIR", str(tmp_path))
+    first, second, third = (runtime.compiled()(add_one) for _ in range(3))
+    assert first(1) == 2
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    assert second(1) == third(1) == 2
+    assert not second.stats.cache_hits
+    assert third.stats.cache_hits
+
+
+def test_a_full_disk_does_not_stop_a_compiled_function(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(runtime.numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(os, "replace", full)
+    assert runtime.compiled()(add_one)(1) == 2
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="its user cache cannot be moved")
 def test_it_runs_where_nothing_can_be_written(run, tmp_path):
     package, ignore = Path(specbook.__file__).parent, shutil.ignore_patterns("__pycache__")

@@ -3,12 +3,14 @@
 import logging
 import platform
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from typing import Any
 
 import numba
 from numba.core import codegen, event
 from numba.core.cpu_options import ParallelOptions
+
+from specbook.kernels.disk_cache import DiskCache
 
 ONLY_PRANGE = ParallelOptions({"numpy": False, "comprehension": False, "reduction": False})
 """Only a `prange` loop gets threads. By default numba would start them for `numpy.zeros` too."""
@@ -31,13 +33,13 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     numba compiles again only when that function's own file changes. So a compiled function must
     call no compiled function, and read no constant, from another file.
     """
-    jit = partial(numba.njit, nogil=True, error_model="numpy", **options)
 
     def decorate(function: Callable[..., Any]) -> Any:
-        try:
-            return jit(cache=True)(function)
-        except RuntimeError:  # Neither the package's folder nor the user's cache can be written.
-            return jit()(function)
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        # It raises this if neither the package's folder nor the user's cache can be written.
+        with suppress(RuntimeError):
+            dispatcher._cache = DiskCache(function)  # Where `cache=True` would put numba's own.
+        return dispatcher
 
     return decorate
 
