@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -44,6 +45,11 @@ def test_a_terminal_that_lacks_a_character_gets_it_spelled_out(tiny_pair, monkey
     text = printable(sb.generate(sb.load(tiny_pair[0]), "hi", max_new_tokens=40).text)
     assert not text.isascii()
     assert written.getvalue() == text.encode("ascii", "backslashreplace") + b"\n"
+
+
+def test_escape_codes_in_a_notice_stay_text(caplog):
+    logging.getLogger("specbook").warning("%s is 100%% slower.", "\x1b[2J")
+    assert caplog.messages == ["\\x1b[2J is 100% slower."]
 
 
 def test_escape_codes_in_a_report_or_an_error_stay_text(tmp_path, capsys):

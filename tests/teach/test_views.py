@@ -1,12 +1,14 @@
 import inspect
 import itertools
 
+import matplotlib.pyplot as plt
 import pytest
 import torch
 
 import specbook as sb
 from specbook import teach
 from specbook.teach import runs, views
+from specbook.teach.explorers import embed
 from specbook.timing import interleave
 from support import saying
 
@@ -49,6 +51,34 @@ def test_text_stays_text_in_every_view(view, shown):
     assert "<script>" not in markup
     assert "&lt;script&gt;$x$" in markup
     assert "mathjax_ignore" in markup
+
+
+@pytest.mark.parametrize("control", ["\x1b[2J", "\x9b2J", "\r", "\x08", "\x07"])
+def test_a_control_character_is_spelled_out_in_every_form_of_every_view(control, shown):
+    class Tokenizer:
+        def decode(self, tokens, **_):
+            return control * len(tokens)
+
+    teach.watch(sb.TableModel([1.0], tokenizer=Tokenizer()), [0], max_new_tokens=2)
+    teach.show_tokens([0], Tokenizer())
+    teach.show_table([{control: control}])
+    list(teach.progress([1], control))
+    drawn = [bundle for bundle in shown if bundle["text/plain"]]
+    assert len(drawn) == 6
+    for form in (form for bundle in drawn for form in bundle.values()):
+        assert control[0] not in form
+        assert f"\\x{ord(control[0]):02x}" in form
+
+
+def test_a_control_character_is_spelled_out_in_a_pictures_description(monkeypatch):
+    outputs = []
+    monkeypatch.setattr(teach.figures.style, "display", outputs.append)
+    monkeypatch.setattr(embed, "display", lambda bundle, **_: outputs.append(bundle))
+    teach.figures.style.show(plt.figure(), "a\x1b[2J")
+    embed.show_explorer("tree", {}, plt.figure(), "a\x1b[2J")
+    image, explorer = outputs
+    assert image.metadata["alt"] == explorer["text/plain"] == "a\\x1b[2J"
+    assert "\x1b" not in explorer["text/html"]
 
 
 def test_text_stays_text_in_figures(monkeypatch):

@@ -5,6 +5,7 @@ for colour-blind readers, and each role also has its own line, so colour is neve
 """
 
 import html
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal
@@ -52,6 +53,16 @@ def printable(text: str) -> str:
     return _CONTROL_CHARACTERS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
+def _printable_notice(notice: logging.LogRecord) -> bool:
+    """A notice may quote a model's files."""
+    notice.msg = printable(notice.getMessage())
+    notice.args = ()
+    return True
+
+
+logging.getLogger("specbook").addFilter(_printable_notice)
+
+
 def ansi_span(role: Role, text: str) -> str:
     return f"\x1b[{_ANSI[role]}m{printable(text)}\x1b[0m"
 
@@ -66,7 +77,7 @@ def html_span(role: Role, text: str) -> str:
 def html_block(content: str) -> str:
     """Wrap escaped `content` so that its spaces survive and no `$x$` in it is typeset."""
     style = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:monospace;line-height:1.7"
-    return f'<div class="mathjax_ignore tex2jax_ignore" style="{style}">{content}</div>'
+    return f'<div class="mathjax_ignore tex2jax_ignore" style="{style}">{printable(content)}</div>'
 
 
 def as_html(rounds: Iterable[Round], tokenizer: "Tokenizer | None") -> str:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from specbook.api.view import printable
 from specbook.cli.pair import say
 from specbook.heads.export import check_exportable, check_folder, export_head
 from specbook.heads.file import load_head, shipped_path
@@ -27,5 +28,5 @@ def run(options: argparse.Namespace) -> int:
     target = load(options.target, device="cpu")
     head = ours or read_published(source, target)
     export_head(head, target, folder, Checkpoint(options.target).stored_dtype)
-    print(f"Wrote {options.out}: an EAGLE-3 head for {target.name}.")
+    print(printable(f"Wrote {options.out}: an EAGLE-3 head for {target.name}."))
     return 0

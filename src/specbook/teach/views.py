@@ -15,6 +15,11 @@ from specbook.api.view import html_block, printable, token_label
 T = TypeVar("T")
 
 
+def bundle(markup: str, text: str) -> dict[str, str]:
+    """One output, as HTML and as plain text. Notebooks obey terminal escapes in the second."""
+    return {"text/html": printable(markup), "text/plain": printable(text)}
+
+
 class LiveOutput:
     """One output that can be redrawn. Only its last state is saved with the notebook."""
 
@@ -23,7 +28,7 @@ class LiveOutput:
 
     def update(self, markup: str, text: str) -> None:
         if self.handle:  # There is none outside a notebook.
-            self.handle.update({"text/html": markup, "text/plain": text}, raw=True)
+            self.handle.update(bundle(markup, text), raw=True)
 
 
 def progress(items: Collection[T], label: str) -> Iterator[T]:
@@ -61,7 +66,7 @@ def show_tokens(tokens: Sequence[int], tokenizer: Any) -> None:
         f'<span style="{style}">{html.escape(label)}<br><small>{token}</small></span>'
         for label, token in zip(labels, tokens, strict=True)
     )
-    display({"text/html": html_block(boxes), "text/plain": "|".join(labels)}, raw=True)
+    display(bundle(html_block(boxes), "|".join(labels)), raw=True)
 
 
 def show_table(rows: Sequence[Mapping[str, object]]) -> None:
@@ -77,7 +82,7 @@ def show_table(rows: Sequence[Mapping[str, object]]) -> None:
     table = f"<table><thead><tr>{cells('th', lines[0])}</tr></thead><tbody>{body}</tbody></table>"
     markup = f'<div class="mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{table}</div>'
     text = "\n".join(" | ".join(line) for line in lines)
-    display({"text/html": markup, "text/plain": text}, raw=True)
+    display(bundle(markup, text), raw=True)
 
 
 def visible(label: str) -> str:

@@ -125,7 +125,8 @@ def replay(first_token: int, rounds: Sequence[LoggedRound], tokenizer: Any) -> N
 
 def acceptance(target_probs: Tensor, draft_probs: Tensor, labels: Sequence[str]) -> None:
     """Drag two distributions [vocab] over a few tokens, and compare acceptance rules on them."""
-    config = {"labels": list(labels), "p": target_probs.tolist(), "q": draft_probs.tolist()}
+    labels = [printable(label) for label in labels]
+    config = {"labels": labels, "p": target_probs.tolist(), "q": draft_probs.tolist()}
     show_explorer("acceptance", config, *draw_overlap(target_probs, draft_probs, labels))
 
 

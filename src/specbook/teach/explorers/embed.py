@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from specbook.api.view import COLOURS
 from specbook.teach.figures.style import as_png
+from specbook.teach.views import bundle
 
 ALSO_NEEDS = {"roofline": ["fit.js"], "load": ["fit.js"]}
 
@@ -42,7 +43,5 @@ def markup(name: str, config: dict[str, Any], png: bytes, alt: str) -> str:
 
 
 def show_explorer(name: str, config: dict[str, Any], still: Figure, alt: str) -> None:
-    display(
-        {"text/html": markup(name, config, as_png(still, scale=1), alt), "text/plain": alt},
-        raw=True,
-    )
+    png = as_png(still, scale=1)
+    display(bundle(markup(name, config, png, alt), alt), raw=True)

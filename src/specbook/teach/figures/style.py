@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch
 from matplotlib.ticker import LogFormatter, NullFormatter
 
-from specbook.api.view import COLOURS, Role
+from specbook.api.view import COLOURS, Role, printable
 
 INK, GREY, PURPLE = "#222222", "#8A8A8A", "#882255"
 DRAFT, KEPT, REJECTED, TARGET = (COLOURS[role] for role in ("draft", "kept", "rejected", "own"))
@@ -77,7 +77,7 @@ def show(figure: Figure, alt: str) -> None:
     """Show `figure`, with `alt` to describe it to a reader who cannot see it."""
     width = round(figure.get_figwidth() * SCREEN_DPI)
     # Colab's IPython 7 has no `alt` argument. This stores the same thing.
-    display(Image(as_png(figure), width=width, metadata={"alt": alt}))
+    display(Image(as_png(figure), width=width, metadata={"alt": printable(alt)}))
 
 
 def canvas(width: float, height: float, inches_high: float) -> tuple[Figure, Axes]:
