@@ -141,7 +141,7 @@ def test_bench_takes_a_file_a_temperature_and_a_longer_context(models, tmp_path,
     flags = ["--prompts", str(file), "--temperature", "0.7", "--context", "100", "--json"]
     assert main(["bench", *models, *flags]) == 0
     report = json.loads(capsys.readouterr().out)
-    assert [run["prompt"] for run in report["runs"]] == ["Hi", "Hi", "Ho", "Ho"]
+    assert [run["prompt"] for run in report["runs"]] == ["prompt 1"] * 2 + ["prompt 2"] * 2
     assert report["summary"]["model"]["identical"] is None
     for run in report["runs"]:
         assert run["prompt_tokens"] > 100
@@ -166,6 +166,7 @@ def test_bench_under_load_keeps_every_row_busy_and_saves_what_it_shows(models, t
 @pytest.mark.parametrize("command", [["bench", "--no-peer"], ["advise"]])
 def test_the_column_reaches_the_reader(command, models, tmp_path, capsys):
     (file := tmp_path / "mine.csv").write_text("id;ask\n1;Hi\n2;Ho\n")
-    assert main([*command, *models, "--prompts", str(file), "--column", "ask", "--json"]) == 0
+    flags = ["--prompts", str(file), "--column", "ask", "--include-private", "--json"]
+    assert main([*command, *models, *flags]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report.get("prompts") == 2 or {run["prompt"] for run in report["runs"]} == {"Hi", "Ho"}

@@ -1,13 +1,14 @@
 """What `advise` returns: its findings, with their report and their JSON file."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from specbook.advisor import wording
 from specbook.advisor.findings import Confirmation, Findings, Prediction
 from specbook.bench.recording import FORMAT_VERSION, named_faults, stored_in
+from specbook.files import last_name
 from specbook.timing.intervals import Estimate
 from specbook.verify.divergence import Divergence
 
@@ -15,13 +16,24 @@ from specbook.verify.divergence import Divergence
 class Advice(Findings):
     """What `advise` returns. In a notebook it shows itself as a report."""
 
-    def to_json(self) -> str:
+    def shareable(self) -> Self:
+        """A copy that calls each model and head by its last name, and so names no other folder."""
+        return replace(
+            self,
+            target=last_name(self.target),
+            draft=self.draft and last_name(self.draft),
+            head=self.head and last_name(self.head),
+        )
+
+    def to_json(self, include_private: bool = False) -> str:
+        """The advice's file. It is `shareable` unless `include_private` is true."""
+        advice = self if include_private else self.shareable()
         content: dict[str, Any] = {"format_version": FORMAT_VERSION, "kind": "advice"}
-        content |= {"verdict": self.verdict, "recommended": self.recommended._asdict()}
-        content |= asdict(self)
-        for entry, prediction in zip(content["predictions"], self.predictions, strict=True):
+        content |= {"verdict": advice.verdict, "recommended": advice.recommended._asdict()}
+        content |= asdict(advice)
+        for entry, prediction in zip(content["predictions"], advice.predictions, strict=True):
             entry["speedup"], *entry["speedup_interval"] = prediction.speedup
-        engines = [engine._asdict() for engine in self.engines]
+        engines = [engine._asdict() for engine in advice.engines]
         return json.dumps(content | {"engines": engines}, indent=1) + "\n"
 
     @classmethod

@@ -4,10 +4,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from specbook.advisor.forecast import LOADS, WORTHWHILE, Curve
-from specbook.advisor.handoff import METHODS, EngineSettings, engine_settings
+from specbook.advisor.handoff import LARGEST_VOCAB_GAP, METHODS, EngineSettings, engine_settings
 from specbook.advisor.race import Verdict
 from specbook.timing.intervals import Estimate
 from specbook.verify.divergence import Divergence
+
+SUBSTITUTES = ("ngram", "eagle3")
+"""What another engine can run, just as we measured it, in place of a draft model."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Findings:
         confirmation: The race that was won, or else that of the best prediction.
         last_load: The most users at which that method is predicted to gain, if any.
         other_races: The runner-up's race if it was lost too, or the best's if the runner-up won.
+        vocab_sizes: Of the "target" and any "draft". Empty if they were not recorded.
     """
 
     target: str
@@ -76,6 +80,7 @@ class Findings:
     last_load: int | None
     temperature: float = 0.0
     other_races: list[Confirmation] = field(default_factory=list)
+    vocab_sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def races(self) -> list[Confirmation]:
@@ -110,25 +115,64 @@ class Findings:
     @property
     def handed_off(self) -> Prediction | None:
         """What `engines` is for: the winner, or else the best method that they have too."""
-        winner, usable = self.recommended, set(METHODS) - {race.method for race in self.other_races}
+        winner = self.recommended
         if winner.method in METHODS:  # So is "none", which has no prediction.
             return next((e for e in self.predictions if (e.method, e.k) == winner[:2]), None)
-        others = [
-            e for e in self.predictions if e.method in usable and e.speedup.value >= WORTHWHILE
-        ]
-        return max(others, key=lambda each: each.speedup.value, default=None)
+        return next((each for each in self._worthwhile if each.method in METHODS), None)
+
+    @property
+    def refusing_engines(self) -> list[str]:
+        """The engines that cannot run `handed_off`, because of its draft model's vocabulary."""
+        best = self.handed_off
+        if best is None or best.method != "model" or "draft" not in self.vocab_sizes:
+            return []
+        gap = abs(self.vocab_sizes["target"] - self.vocab_sizes["draft"])
+        return [engine for engine, largest in LARGEST_VOCAB_GAP.items() if gap > largest]
 
     @property
     def engines(self) -> list[EngineSettings]:
         """The matching settings for transformers, vLLM, SGLang and llama.cpp."""
-        if (best := self.handed_off) is None:
+        best = self.handed_off
+        if best is None:
             return engine_settings("none", 0, self.target)
-        return engine_settings(
-            best.method,
-            best.k,
+        settings = self._settings_for(best)
+        for engine in self.refusing_engines:
+            settings[engine] = self._substitute_for(engine)
+        return list(settings.values())
+
+    @property
+    def _worthwhile(self) -> list[Prediction]:
+        """The predictions of a gain, best first, less those of a method that lost its race."""
+        losers = {race.method for race in self.other_races}
+        gains = [each for each in self.predictions if each.speedup.value >= WORTHWHILE]
+        standing = [each for each in gains if each.method not in losers]
+        return sorted(standing, key=lambda each: each.speedup.value, reverse=True)
+
+    def _settings_for(self, chosen: Prediction) -> dict[str, EngineSettings]:
+        settings = engine_settings(
+            chosen.method,
+            chosen.k,
             self.target,
             self.draft,
-            last_load=None if best.last_load == LOADS[-1] else best.last_load or 1,
+            last_load=None if chosen.last_load == LOADS[-1] else chosen.last_load or 1,
             temperature=self.temperature,
             head=self.head,
         )
+        return {each.engine: each for each in settings}
+
+    def _substitute_for(self, engine: str) -> EngineSettings:
+        """The best method that `engine` can run without the draft model."""
+        refusal = (
+            f"It refuses this draft model, whose vocabulary has {self.vocab_sizes['draft']:,} "
+            f"tokens where the target's has {self.vocab_sizes['target']:,}."
+        )
+        substitutes = [each for each in self._worthwhile if each.method in SUBSTITUTES]
+        for each in substitutes:
+            _, settings, note = self._settings_for(each)[engine]
+            if settings:
+                instead = (
+                    f"So these settings are for {each.method} with k = {each.k}, which was "
+                    f"predicted at {each.speedup.value:.2f}× but not raced."
+                )
+                return EngineSettings(engine, settings, f"{refusal} {instead} {note}")
+        return EngineSettings(engine, "", f"{refusal} No other method that it runs showed a gain.")

@@ -20,6 +20,13 @@ OWN_MTP = f"{OUR_HEADS}: this works only if the target was released with MTP lay
 DFLASH = "DFLASH_CHECKPOINT"
 OWN_DFLASH = f"{OUR_HEADS}: replace {DFLASH} with a DFlash drafter trained for this target."
 
+TRANSFORMERS = "transformers 5.27.1"
+VLLM = "vLLM 0.36.0"
+SGLANG = "SGLang 1.0.1"
+LLAMA_CPP = "llama.cpp f5e6915"
+LARGEST_VOCAB_GAP = {TRANSFORMERS: 0, VLLM: 0, SGLANG: 0, LLAMA_CPP: 128}
+"""By how many tokens each engine lets a draft model's vocabulary size differ from the target's."""
+
 
 class EngineSettings(NamedTuple):
     """What to paste into one engine, or "" if there is nothing, and what to know first."""
@@ -69,10 +76,10 @@ def engine_settings(
         f"{shlex.join(export)}\n" if method == "eagle3" else "",
     )
     writers = {
-        "transformers 5.27.1": _transformers,
-        "vLLM 0.36.0": _vllm,
-        "SGLang 1.0.1": _sglang,
-        "llama.cpp f5e6915": _llama_cpp,
+        TRANSFORMERS: _transformers,
+        VLLM: _vllm,
+        SGLANG: _sglang,
+        LLAMA_CPP: _llama_cpp,
     }
     nothing_to_set = {
         "none": "Nothing to set: speculation is off unless you ask for it.",

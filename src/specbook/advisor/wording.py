@@ -8,6 +8,7 @@ from specbook.advisor.forecast import LOADS, WORTHWHILE
 from specbook.advisor.handoff import METHODS
 from specbook.api.view import printable
 from specbook.bench.tables import optional, table, times
+from specbook.files import last_name
 
 USUAL_ERROR = 0.15
 HEADER = ["method", "k", "acceptance", "tokens a round", "predicted speed-up (95% interval)"]
@@ -47,7 +48,7 @@ def _paragraphs(advice: Findings) -> list[str]:
     best = max(advice.predictions, key=lambda each: each.speedup.value)
     races = sorted(advice.races, key=lambda race: race.method != best.method)  # As they were run.
     return [
-        f"Measured: {advice.target} on {_machine(advice)}, {decoding}, with "
+        f"Measured: {last_name(advice.target)} on {_machine(advice)}, {decoding}, with "
         f"{advice.prompts_measured} of your {advice.prompts} prompts and up to "
         f"{advice.max_new_tokens} tokens each. "
         f"The best prediction was {best.speedup.value:.2f}×, for {_named(best)}.",
@@ -87,21 +88,38 @@ def _next_steps(advice: Findings) -> list[str]:
     reach = "lasts to at least" if users == LOADS[-1] else "ends past"
     steps = [
         f"Predicted: the gain {reach} {users} simultaneous user{'s' * (users > 1)}, with the "
-        "depth lowered as they arrive. To measure that, run specbook bench --users."
+        "depth lowered as they arrive. To measure that, run specbook bench --users with the same "
+        "models and prompts."
     ]
     if method in ("auto", *METHODS):
-        path = f",path={advice.head}" if advice.head and method not in ("model", "ngram") else ""
-        drafter = "auto" if method == "auto" else shlex.quote(f"{method}:k={k}{path}")
-        steps.append(f"In specbook, use --drafter {drafter}.")
+        steps.append(_drafter_flag(method, k, advice.head))
     return steps
 
 
+def _drafter_flag(method: str, k: int, head: str | None) -> str:
+    """How to choose `method` in specbook. No full stop follows, since it would get pasted too."""
+    if method == "auto":
+        return "In specbook, use --drafter auto"
+    drafter = f"{method}:k={k}"
+    first = ""
+    if head and method not in ("model", "ngram"):
+        if "," in head or "+" in head:  # In that flag, they separate settings and drafters.
+            first = "Copy the head to NEW_PATH, with no comma or plus sign in it. "
+            head = "NEW_PATH"
+        drafter += f",path={head}"
+    return f"{first}In specbook, use --drafter {shlex.quote(drafter)}"
+
+
 def _handoff(advice: Findings, chosen: Prediction) -> str:
-    return (
-        f"The settings below are for {_named(chosen)}, predicted at {chosen.speedup.value:.2f}×. "
-        f"That figure, like all those above, comes from specbook's own engine on this "
-        f"{_machine(advice)}. Another engine's costs differ, so time it too."
-    )
+    sentences = [
+        f"The settings below are for {_named(chosen)}, predicted at {chosen.speedup.value:.2f}×.",
+        "That figure, like all those above, comes from specbook's own engine on this "
+        f"{_machine(advice)}. Another engine's costs differ, so time it too.",
+    ]
+    if advice.refusing_engines:
+        engines = ", ".join(advice.refusing_engines)
+        sentences.append(f"These cannot run this draft model, so read their notes: {engines}.")
+    return " ".join(sentences)
 
 
 def _rows(advice: Findings) -> list[list[str]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from specbook.api.view import printable
 from specbook.bench.recording import Recording
 from specbook.bench.tables import table, times
 from specbook.timing.intervals import Estimate, bootstrap
@@ -125,7 +126,7 @@ class LoadReport(Recording[LoadRun]):
             self._batching(),
             self._differences(),
         ]
-        return "\n\n".join(filter(None, parts)) + "\n"
+        return printable("\n\n".join(filter(None, parts))) + "\n"
 
     def _grid(self, title: str, cell: Callable[[LoadRun], str]) -> str:
         rows = [[m, *(cell(self.run(m, users)) for users in self.loads)] for m in self.methods]

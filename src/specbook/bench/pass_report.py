@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from specbook.api.view import printable
 from specbook.bench.recording import Recording
 from specbook.bench.tables import table, times
 from specbook.core import Model
@@ -96,7 +97,8 @@ class PassReport(Recording[PassRun]):
         about = "Random weights, {kernel} kernel, {context} tokens cached, medians of {repeats}"
         header = ["ms for a pass of", "precision", "mode", *map(str, curve)]
         parts = [self.conditions(about.format(**self.settings)), table(header, rows)]
-        return "\n\n".join([*parts, "\n".join(notes)]) + "\n"
+        parts.append("\n".join(notes))
+        return printable("\n\n".join(parts)) + "\n"
 
 
 @torch.inference_mode()

@@ -18,7 +18,7 @@ class Report(MethodRuns):
             parts += [_against_peer(self, ours[0], peer) for peer in PEERS if peer in self.methods]
             parts.append(_by_task(self, ours[0]) if len(ours) == 1 else _side_by_side(self, ours))
         parts += [_where_time_goes(self), _divergences(self)]
-        return "\n\n".join(filter(None, parts)) + "\n"
+        return printable("\n\n".join(filter(None, parts))) + "\n"
 
 
 def _conditions(report: Report) -> str:
@@ -39,7 +39,7 @@ def _conditions(report: Report) -> str:
         speeds = ", ".join(f"{dtype} {speed:.1f}" for dtype, speed in trials.items())
         lines.append(f"Peer: {settings['peer_dtype']}, the fastest in a trial ({speeds} tokens/s)")
     if server := settings.get("llama_server"):
-        lines.append(f"Peer: llama.cpp, {printable(server)}")
+        lines.append(f"Peer: llama.cpp, {server}")
     return report.conditions(*lines)
 
 

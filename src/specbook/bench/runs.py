@@ -1,16 +1,18 @@
 """The runs of the benchmark for one user, and the figures derived from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from specbook.bench.recording import Recording
+from specbook.bench.recording import Recording, shareable_drafter
 from specbook.timing.intervals import bootstrap
 from specbook.verify.divergence import Divergence
 
 PLAIN, TRANSFORMERS, LLAMA_CPP = "plain", "transformers", "llama.cpp"
 PEERS = (TRANSFORMERS, LLAMA_CPP)
 SCRATCH = "the chapters' engine"
+YOURS = "yours"
+"""The task of every prompt that is the user's, and not the book's."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Split:
 class Run:
     """One method on one prompt. `divergence` is None if its tokens are plain decoding's.
 
+    `prompt` tells the prompts apart: it is the text, or in a shareable report a user's "prompt 3".
     `memory_bytes` is the most that the process held between two rounds.
     """
 
@@ -63,6 +66,18 @@ class MethodRuns(Recording[Run]):
         parts = {"counts": Counts, "divergence": Divergence, "split": Split}
         read = {name: kind(**fields[name]) for name, kind in parts.items() if fields.get(name)}
         return Run(**fields | read)
+
+    def shareable(self) -> Self:
+        names = _shareable_names(self.methods)
+        numbers: dict[str, int] = {}
+        runs = []
+        for run in self.runs:
+            prompt = run.prompt
+            if run.task == YOURS:
+                number = numbers.setdefault(run.prompt, len(numbers) + 1)
+                prompt = f"prompt {number}"
+            runs.append(replace(run, method=names[run.method], prompt=prompt))
+        return replace(self, settings=super().shareable().settings, runs=runs)
 
     @property
     def is_greedy(self) -> bool:
@@ -123,6 +138,16 @@ class MethodRuns(Recording[Run]):
             method: self.summary(method) | {"speedup_interval": self.interval(method)}
             for method in self.methods
         }
+
+
+def _shareable_names(methods: Sequence[str]) -> dict[str, str]:
+    """A name for each method. Heads that differ only in their folders are told apart by number."""
+    short = [shareable_drafter(method) for method in methods]
+    names = {}
+    for index, (method, name) in enumerate(zip(methods, short, strict=True)):
+        earlier = short[:index].count(name)
+        names[method] = f"{name} ({earlier + 1})" if earlier else name
+    return names
 
 
 def speed(runs: Sequence[Run]) -> float:

@@ -1,6 +1,11 @@
 """`selfcheck --report`: what the checks found on a machine, and what its passes cost."""
 
+from dataclasses import replace
+from typing import Self
+
+from specbook.api.view import printable
 from specbook.bench.pass_report import PassReport
+from specbook.files import without_folders
 
 
 class SelfcheckReport(PassReport):
@@ -13,6 +18,16 @@ class SelfcheckReport(PassReport):
         passed = [each["passed"] for each in self.settings["checks"]]
         return f"{sum(passed)} of {len(passed)} checks passed."
 
+    def shareable(self) -> Self:
+        """A copy whose error messages name no folders."""
+        settings = dict(self.settings)
+        settings["checks"] = [
+            each | {"detail": without_folders(each["detail"])} for each in settings["checks"]
+        ]
+        if settings["untimed"]:
+            settings["untimed"] = without_folders(settings["untimed"])
+        return replace(self, settings=settings)
+
     def as_text(self) -> str:
         failures = [
             "FAIL {check}: {detail}".format(**each)
@@ -20,4 +35,5 @@ class SelfcheckReport(PassReport):
             if not each["passed"]
         ]
         untimed = self.conditions(f"No pass was timed: {self.settings['untimed']}") + "\n"
-        return "\n".join([self.verdict, *failures, "", super().as_text() if self.runs else untimed])
+        timings = super().as_text() if self.runs else untimed
+        return printable("\n".join([self.verdict, *failures, "", timings]))

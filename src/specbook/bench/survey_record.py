@@ -12,6 +12,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from specbook.bench.report_file import check_report_file, save_report
 from specbook.bench.survey import (
     Overlap,
     Trace,
@@ -106,7 +107,11 @@ if __name__ == "__main__":
     parser.add_argument("file", type=Path)
     parser.add_argument("--timings-only", action="store_true", help="keep the shipped answers")
     options = parser.parse_args()
-    file = options.file
-    file.touch()  # A path that cannot be written should fail now, not at the end.
-    content = {"format_version": FORMAT_VERSION, **asdict(record(options.timings_only))}
-    file.write_text(json.dumps(content, separators=(",", ":")) + "\n", encoding="utf-8")
+    try:
+        check_report_file(options.file, "survey")  # Now, and not after the work.
+    except ValueError as error:
+        parser.error(str(error))
+    survey = record(options.timings_only)
+    print(survey, flush=True)
+    content = {"format_version": FORMAT_VERSION, **asdict(survey)}
+    save_report(options.file, json.dumps(content, separators=(",", ":")) + "\n", "survey")

@@ -4,10 +4,13 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from specbook.api.view import printable
+from specbook.bench.report_file import save_report
 from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli.bench_passes import REPEATS, time_the_pair
-from specbook.cli.output import writable
+from specbook.cli.output import report_file
 from specbook.cli.pair import add_placement_arguments
+from specbook.files import without_folders
 from specbook.models.placement import Placement, dtype_name, place
 from specbook.timing import machine
 from specbook.verify.selfcheck import Finding, run_checks
@@ -22,7 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     """Exits with 1 if a check fails."""
-    file = None if options.report is None else writable("--report", options.report)
+    file = None
+    if options.report is not None:
+        file = report_file("--report", options.report, "selfcheck")
     placement = place(0, options.device, options.dtype, options.kernel)
     for facts in (machine.versions(), machine.hardware(placement.device)):
         print(", ".join(f"{name} {fact}" for name, fact in facts.items() if fact))
@@ -32,9 +37,9 @@ def run(options: argparse.Namespace) -> int:
     findings = []
     for finding in run_checks(placement):
         findings.append(finding)
-        print(
-            f"{'ok  ' if finding.passed else 'FAIL'} {finding.check}: {finding.detail}", flush=True
-        )
+        mark = "ok  " if finding.passed else "FAIL"
+        detail = without_folders(finding.detail)  # This output gets pasted into bug reports.
+        print(printable(f"{mark} {finding.check}: {detail}"), flush=True)
     passed = [finding.passed for finding in findings]
     ending = "" if all(passed) else " Please paste all of this into a bug report."
     print(f"\n{sum(passed)} of {len(passed)} checks passed.{ending}", flush=True)
@@ -52,6 +57,8 @@ def _save_report(
         settings, runs = timed.settings | settings, timed.runs
     except Exception as error:  # A machine on which this fails is one whose findings are wanted.
         settings["untimed"], runs = str(error).strip().partition("\n")[0], []
-    report = SelfcheckReport.made_here(placement.device, settings, runs)
-    file.write_text(report.to_json(), encoding="utf-8")
-    print(f"\n{report.as_text()}", end="")
+    report = SelfcheckReport.made_here(placement.device, settings, runs).shareable()
+    try:
+        save_report(file, report.to_json(), "selfcheck")
+    finally:
+        print(f"\n{report.as_text()}", end="", flush=True)
