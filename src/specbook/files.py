@@ -1,15 +1,12 @@
 """The files that we write: each is whole or absent, and can be shared without naming a folder.
 
-It imports nothing from the package, because `tools/` uses it where there is no PyTorch.
+It needs only the standard library, because `tools/` uses it where the package is not installed.
 """
 
-import glob
 import os
 import re
 import shutil
 from pathlib import Path, PureWindowsPath
-
-import psutil
 
 DESCRIPTORS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
 """Names for a file that is already open, which a new file in its place would not reach."""
@@ -37,7 +34,6 @@ def write_whole(path: Path, content: bytes) -> None:
             stream.write(content)
         return
     path = path.resolve()
-    _remove_abandoned(path)
     unfinished = path.with_name(f"{path.name}.{os.getpid()}.unfinished")
     try:
         with unfinished.open("wb") as file:
@@ -49,14 +45,6 @@ def write_whole(path: Path, content: bytes) -> None:
         unfinished.replace(path)
     finally:
         unfinished.unlink(missing_ok=True)
-
-
-def _remove_abandoned(path: Path) -> None:
-    """Remove what any writer of `path` left behind, if it was killed as it wrote."""
-    for left in path.parent.glob(f"{glob.escape(path.name)}.*.unfinished"):
-        writer = left.suffixes[-2][1:]
-        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
-            left.unlink(missing_ok=True)
 
 
 def is_stream(path: Path) -> bool:

@@ -77,7 +77,8 @@ class MethodRuns(Recording[Run]):
                 number = numbers.setdefault(run.prompt, len(numbers) + 1)
                 prompt = f"prompt {number}"
             runs.append(replace(run, method=names[run.method], prompt=prompt))
-        return replace(self, settings=super().shareable().settings, runs=runs)
+        settings = super().shareable().settings
+        return type(self)(self.date, settings, self.hardware, self.versions, runs)
 
     @property
     def is_greedy(self) -> bool:

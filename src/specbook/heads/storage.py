@@ -1,11 +1,13 @@
 """The files that training leaves behind: safetensors, with a kind, a version and some JSON."""
 
+import glob
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -23,7 +25,16 @@ def write_file(
     if "target" in header:  # A model object is named after the whole path that it was read from.
         header["target"] = last_name(str(header["target"]))
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    _remove_abandoned(path.resolve())
     write_whole(path, save(stored, metadata={"facts": json.dumps(header)}))
+
+
+def _remove_abandoned(path: Path) -> None:
+    """Remove what `write_whole` left of `path` if it was killed, since that can be gigabytes."""
+    for left in path.parent.glob(f"{glob.escape(path.name)}.*.unfinished"):
+        writer = left.suffixes[-2][1:]
+        if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+            left.unlink(missing_ok=True)
 
 
 @contextmanager
