@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jinja2 import TemplateError
-
+from specbook.api.chat_template import Tools as Tools
+from specbook.api.chat_template import chat_text
 from specbook.core import Model
 from specbook.core.arguments import token_id
 
-Prompt = str | Sequence[int] | Sequence[Mapping[str, str]]
+Prompt = str | Sequence[int] | Sequence[Mapping[str, Any]]
 LONGEST_TOKEN = 100
 """No real text averages so many characters a token, so a longer one cannot fit in the context."""
 
@@ -28,14 +28,33 @@ def is_chat(prompt: Prompt) -> bool:
     return isinstance(prompt, list | tuple) and bool(prompt) and isinstance(prompt[0], Mapping)
 
 
-def encode(model: Model, prompt: Prompt) -> list[int]:
-    """The ids that `model` reads for `prompt`: ids as they are, raw text, or chat messages."""
+def encode(
+    model: Model,
+    prompt: Prompt,
+    *,
+    tools: Tools | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+) -> list[int]:
+    """The ids that `model` reads for `prompt`: ids as they are, raw text, or chat messages.
+
+    A chat that ends with an assistant's message is left open, for the model to continue.
+
+    Args:
+        tools: What the model may call, as JSON schemas or functions. Only for a chat.
+        chat_template_kwargs: The template's own settings, such as `{"enable_thinking": False}`.
+    """
     given: Any = prompt.tolist() if hasattr(prompt, "tolist") else prompt
     if not isinstance(given, str | list | tuple | range):
         kind = type(prompt).__name__
         raise ValueError(f"prompt must be text, token ids or a list of chat messages, not {kind}")
+    if (tools or chat_template_kwargs) and not is_chat(given):
+        name = "tools" if tools else "chat_template_kwargs"
+        raise ValueError(
+            f"only a chat template reads {name}, and this prompt is raw text or ids: "
+            f"send chat messages to a model that has a template, or leave out {name}"
+        )
     if isinstance(given, str) or is_chat(given):
-        given = _tokenize(model, given) if given else []
+        given = _tokenize(model, given, tools, chat_template_kwargs) if given else []
     if not given:
         raise ValueError("prompt is empty")
     if len(given) >= model.context_length:
@@ -46,7 +65,12 @@ def encode(model: Model, prompt: Prompt) -> list[int]:
     return [token_id("prompt", token, model.vocab_size) for token in given]
 
 
-def _tokenize(model: Model, prompt: str | Sequence[Any]) -> list[int]:
+def _tokenize(
+    model: Model,
+    prompt: str | Sequence[Any],
+    tools: Tools | None,
+    chat_template_kwargs: Mapping[str, Any] | None,
+) -> list[int]:
     tokenizer = model.tokenizer
     if tokenizer is None:
         raise ValueError(
@@ -56,20 +80,14 @@ def _tokenize(model: Model, prompt: str | Sequence[Any]) -> list[int]:
     if isinstance(prompt, str):
         return tokenizer.encode(_readable(model, prompt), verbose=False)
     if not tokenizer.chat_template:
-        raise ValueError(f"prompt is a chat, but {model.name} has no chat template: pass text")
-    for message in prompt:
-        if not isinstance(message, Mapping) or not all(
-            isinstance(message.get(field), str) for field in ("role", "content")
-        ):
-            raise ValueError(f"prompt messages need text for 'role' and 'content': {message!r}")
-    try:
-        text = tokenizer.apply_chat_template(
-            list(prompt), add_generation_prompt=True, tokenize=False
-        )
-    except TemplateError as error:
         raise ValueError(
-            f"the chat template of {model.name} refuses this prompt: {error}"
-        ) from error
+            f"prompt is a chat, but {model.name} has no chat template: "
+            "pass text, with no roles and no system prompt"
+        )
+    try:
+        text = chat_text(tokenizer, prompt, tools, chat_template_kwargs)
+    except ValueError as error:
+        raise ValueError(f"{model.name} cannot read this chat: {error}") from error
     return tokenizer.encode(_readable(model, text), add_special_tokens=False, verbose=False)
 
 
