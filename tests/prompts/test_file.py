@@ -8,7 +8,9 @@ import json
 import pytest
 
 import specbook as sb
-from specbook.prompts.file import MAX_BYTES, prompts_for, read_prompt_file
+from specbook.prompts.entries import encode_prompts
+from specbook.prompts.entry import Entry
+from specbook.prompts.file import MAX_BYTES, read_prompt_file
 from support import byte_tokenizer, tiny_module
 
 TEMPLATE = """{% for m in messages %}
@@ -53,7 +55,17 @@ JSON_FORMS = {
     "a log": json.dumps([{"request": {"input": text}, "response": "Six."} for text in TEXTS]),
     "texts under one key": json.dumps({"version": 1, "prompts": TEXTS}),
     "rows under one key": json.dumps({"tags": ["a"], "data": ROWS}, indent=1),
-    "a name like prompt": json.dumps([{"system_prompt": "No.", "User Prompt": t} for t in TEXTS]),
+    "a name like prompt": json.dumps([{"negative_prompt": "No.", "User Prompt": t} for t in TEXTS]),
+    "a log with its answers": json.dumps(
+        [{"messages": sb.chat(text), "choices": [{"message": "Six."}]} for text in TEXTS]
+    ),
+    "a prompt twice": json.dumps([{"prompt": text, "messages": sb.chat(text)} for text in TEXTS]),
+    "empty extras": json.dumps(
+        [row | {"tools": [], "system": "", "context": None} for row in ROWS]
+    ),
+    "a context that the prompt quotes": json.dumps(
+        [{"prompt": t, "context": t[:3]} for t in TEXTS]
+    ),
     "joined files": '"Café?"\n\ufeff"Two words"',
 }
 
@@ -75,27 +87,47 @@ def read(tmp_path):
     return save_and_read
 
 
+@pytest.fixture
+def sent(tmp_path, chatting):
+    """The texts that the model would read."""
+
+    def save_and_encode(name, content):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        encoded = encode_prompts(chatting, tmp_path / name)
+        return [chatting.tokenizer.decode(each.ids) for each in encoded]
+
+    return save_and_encode
+
+
+SENT = ["<u>Café?</u><a>", "<u>Two words</u><a>"]
+
+
 @pytest.mark.parametrize("name", ["a.txt", "A.TXT", "a"])
 @pytest.mark.parametrize(
-    "content", ["Café?\nTwo words\n", "\ufeffCafé?  \r\n\r\nTwo words", "Café?\rTwo words\r"]
+    "content", ["Café?\nTwo words\n", "\ufeffCafé?\r\n \r\nTwo words", "Café?\rTwo words\r"]
 )
-def test_text_reads_the_same_however_it_was_saved(name, content, read, chatting):
-    assert prompts_for(chatting, read(name, content)) == [sb.chat(text) for text in TEXTS]
+def test_text_reads_the_same_however_it_was_saved(name, content, sent):
+    assert sent(name, content) == SENT
 
 
 @pytest.mark.parametrize("form", JSON_FORMS)
-def test_json_reads_the_same_however_it_was_saved_or_named(form, read, chatting):
+def test_json_reads_the_same_however_it_was_saved(form, sent):
     clean = JSON_FORMS[form]
     for content in (clean, "\ufeff" + f"\n{clean}\n\n".replace("\n", "\r\n")):
-        for name in ("a.json", "A.JSONL", "a.ndjson", "a.txt", "a", "a.json.txt"):
-            assert prompts_for(chatting, read(name, content)) == [sb.chat(text) for text in TEXTS]
+        for name in ("a.json", "A.JSONL", "a.ndjson"):
+            assert sent(name, content) == SENT
+
+
+@pytest.mark.parametrize("form", JSON_FORMS)
+def test_json_in_a_text_file_is_asked_about(form, read):
+    with pytest.raises(ValueError, match=r"looks like JSON.*rename it to \.jsonl"):
+        read("a.txt", JSON_FORMS[form])
 
 
 @pytest.mark.parametrize("prompt", ["Two\nlines", sb.chat("a") + sb.chat("b"), [1, 2, 3]])
 def test_a_file_may_hold_one_prompt(prompt, read):
     for value in (prompt, [prompt], {"prompt": prompt}):
-        for name in ("a.jsonl", "a.txt"):
-            assert list(read(name, json.dumps(value)).values()) == [prompt]
+        assert list(read("a.jsonl", json.dumps(value)).values()) == [prompt]
 
 
 @pytest.mark.parametrize(
@@ -114,6 +146,10 @@ def test_a_file_may_hold_one_prompt(prompt, read):
         'One\n{"query": "y"} is this JSON?',
         "Question, please",
         '"Quoted, and whole"',
+        "Name a fruit.\nid,prompt\nRed, or green?",
+        "Name a fruit.\nprompt",
+        'One\n{"prompt": "a line among others"}',
+        "    return total  ",
         "A\ttab and a\u2028separator",
     ],
 )
@@ -131,57 +167,68 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.json", "[]", "no prompts"),
         ("a.txt", "short\n" + "long " * 99, "line 2.*no room"),
         ("a.jsonl", '"one"\ntwo', "line 2 is not JSON"),
-        ("a.txt", '{"prompt": "one"}\n\n{"prompt": "tw', "line 3 is not JSON"),
-        ("a.txt", '{"prompt": "one"\n{"prompt": "two"}', "starts on line 1"),
-        ("a.txt", '{"prompt": "one"},\n{"prompt": "two"}', "line 1 is not JSON: ','"),
-        ("a.txt", "{'prompt': 'one'}", "line 1 is not JSON"),
-        ("a.txt", 'My prompts\n{"prompt": "one"}', "line 1 is not JSON"),
-        ("a", '[\n"one"\n"two"\n]', "line 3 is not JSON"),
+        ("a.jsonl", '{"prompt": "one"}\n\n{"prompt": "tw', "line 3 is not JSON"),
+        ("a.jsonl", '{"prompt": "one"\n{"prompt": "two"}', "starts on line 1"),
+        ("a.jsonl", '{"prompt": "one"},\n{"prompt": "two"}', "line 1 is not JSON: ','"),
+        ("a.json", "{'prompt': 'one'}", "line 1 is not JSON"),
+        ("a.txt", 'My prompts\n{"prompt": "one"}\n{"prompt": "two"}', "looks like JSON"),
+        ("a.json", '[\n"one"\n"two"\n]', "is not JSON.*line 3"),
         ("a.jsonl", '{"ask": "one", "text": "two"}', 'line 1.*--column.*"ask", "text"'),
         ("a.json", '{"train": [{"prompt": "a"}], "test": [{"prompt": "b"}]}', '"train", "test"'),
         ("a.jsonl", '[{"role": "user", "content": [{"image_url": "a.png"}]}]', "only text"),
         ("a.jsonl", '{"question": "one"}\n{"answer": "two"}', 'line 2.*from \\["answer"'),
         ("a.jsonl", '{"text": "### Human: one ### Assistant: two"}', "--column"),
         ("a.json", '{"inputs": "one", "targets": ["two", "three"]}', "--column"),
-        ("a.json", '{"input": "one", "user_prompt": "two"}', "--column"),
-        ("a.csv", "type,content\nquestion,one\nquestion,two", "--column.*'content'"),
+        ("a.json", '{"input": "one", "user_prompt": "two"}', "'input' would not reach"),
+        ("a.csv", "type,content\nquestion,one\nquestion,two", "line 2 could be a header.*--column"),
         ("a.csv", "messages\n\"[{'role': 'user'}]\"", "line 2.*not JSON"),
-        ("a.txt", "id, prompt\n1, one", "line 1 could be a header"),
-        ("a.txt", '"One,\ntwo."\nThree', "line 1 opens a quotation"),
+        ("a.txt", "id, prompt\n1, one", r"looks like a table.*\.csv"),
+        ("a.txt", "prompt\none", "looks like a table"),
+        ("a.txt", '"Say ""hi"""\nTwo', "looks like a table"),
+        ("a.csv", "One\nTwo\ninput,output\nThree, four", "line 3 could be a header"),
+        ("a.csv", "One\nprompt\nTwo", "line 2 could be a header"),
+        ("a.txt", '"One,\ntwo."\nThree', "looks like a table"),
         ("a.csv", "one\ntwo", r"--column, from \['one'\]"),
-        ("a.csv.txt", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
-        ("a.txt", "1\tone\n2\ttwo", "give its number"),
+        ("a.csv", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
+        ("a.txt", "1\tone\n2\ttwo", "looks like a table"),
         ("a.csv", "id,prompt\n1,one\n2,two, three", "line 3 has 3 cells"),
-        ("a.txt", "id,prompt\n1,one\n2,two, three", "line 3 has 3 cells"),
         ("a.csv", 'id,prompt\n1,"one\n2,two', "line 2 is not a row.*quotation"),
         ("a.csv", "id,prompt\n1,one\n2,", "line 3.*empty"),
-        ("a.csv", "prompt,prompt\none,two", "two columns"),
+        ("a.csv", "prompt,prompt\none,two", "'prompt' comes twice"),
         ("a.csv", "id,prompt\n", "no prompts"),
         ("a.yml", "- one", r"\.yml file.*text, JSON or CSV"),
         ("a.xlsx", b"PK\x03\x04", r"\.xlsx file"),
         ("a.txt", b"PK\x03\x04\x14\0", "text, JSON or CSV"),
         ("a.txt.gz", gzip.compress(b"one\ntwo", mtime=0)[:-9], "not a whole gzip"),
         ("a.txt.gz", b"one", "not a whole gzip"),
-        ("a.jsonl", '{"prompt": "one", "Prompt": "two"}', "line 1.*two different values"),
-        ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*near '```json'"),
-        ("a.jsonl", '{"prompt": null}', "line 1.*is null"),
+        ("a.jsonl", '{"prompt": "one", "Prompt": "two"}', "two different values"),
+        ("a.jsonl", '{"prompt": "one", "prompt": "two"}', "line 1.*two different values"),
+        ("a.jsonl", '{"prompt": "one", "question": "two"}', "'prompt' or 'question'.*--column"),
+        ("a.json", '{"system": "Be brief.", "prompts": ["one"]}', "'system' stands outside"),
+        ("a.jsonl", '{"prompt": [1, 2], "system": "Be brief."}', "no place for 'system'"),
+        ("a.jsonl", '{"prompt": "one", "tools": "web"}', "'tools' is not JSON"),
+        ("a.jsonl", '{"prompt": "one", "tools": [{"name": "web"}]}', "line 1.*drops tools"),
+        ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*at '```json'"),
+        ("a.csv", "", "no prompts"),
+        ("a.jsonl", '{"instruction": null, "input": "b a"}', "'instruction' is empty"),
+        ("a.jsonl", '{"prompt": null}', "line 1.*is empty"),
         ("a.jsonl", '[{"role": "cook", "content": "one"}]', "line 1.*role must be.*'cook'"),
-        ("a.jsonl", '{"turns": []}', "line 1.*must be text"),
+        ("a.jsonl", '{"turns": []}', "line 1.*'turns' is empty"),
         ("a.jsonl", '{"prompt": ["one", "two"]}', "line 1.*must be text"),
         ("a.json", '["one", " "]', "prompt 2.*empty"),
         ("a.json", '["one", 2]', "prompt 2.*must be text"),
-        ("a.jsonl", '"cut \\ud83d"', "line 1.*half of a character"),
+        ("a.jsonl", '"cut \\ud83d"', "line 1.*not a character"),
         ("a.jsonl", '[{"role": "user", "content": null}]', "line 1.*needs text"),
         ("a.jsonl", '[{"role": "assistant", "content": "one"}]', "line 1.*only an answer"),
         ("a.jsonl", '[{"role": "system", "content": "one"}]', "line 1.*no system role"),
     ],
 )
-def test_a_bad_file_is_refused_with_the_place(name, content, cause, read, chatting):
+def test_a_bad_file_is_refused_with_the_place(name, content, cause, sent):
     with pytest.raises(ValueError, match=cause):
-        prompts_for(chatting, read(name, content))
+        sent(name, content)
 
 
-CELLS = ['Say "hi", then; stop | now.', "Mend this:\nprint(1", "Café?"]
+CELLS = ['Say "hi", then; stop | now.', "Mend this:\nprint(1", "  Café? "]
 
 
 def table(rows, separator=","):
@@ -190,7 +237,7 @@ def table(rows, separator=","):
 
 
 @pytest.mark.parametrize("separator", ",;\t|")
-@pytest.mark.parametrize("name", ["a.csv", "A.TSV", "a.txt", "a.csv.gz"])
+@pytest.mark.parametrize("name", ["a.csv", "A.TSV", "a.csv.gz"])
 @pytest.mark.parametrize("above", [[], [["Support prompts", "", ""], []], [["sep=;"]]])
 @pytest.mark.parametrize("header", [["id", "prompt", "answer"], ["", "User_Prompt", "Kind"]])
 def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, header, read):
@@ -203,17 +250,17 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
 @pytest.mark.parametrize(
     ("name", "content", "column", "wanted"),
     [
-        ("a.csv", table([["My prompts"], ["Prompt"], *zip(CELLS)]), None, CELLS),
+        ("a.csv", table([["Prompt"], *zip(CELLS)]), None, CELLS),
         ("a.csv", "prompt\nOne, two\nThree", None, ["One, two", "Three"]),
-        ("a.txt", table(zip(CELLS), "\t"), None, CELLS),
+        pytest.param("a.csv", "prompt\n" + "a" * 200_000, None, ["a" * 200_000], id="long"),
         ("a.csv", table(zip(CELLS)), "1", CELLS),
-        ("a.txt", '"One,\ntwo."\nThree', "1", ["One,\ntwo.", "Three"]),
-        ("a.txt", "id, prompt\n1, one", "prompt", ["one"]),
-        ("a.txt", "prompt,answer\nOne,a\nTwo,", None, ["One", "Two"]),
+        ("a.csv", '"One,\ntwo."\nThree', "1", ["One,\ntwo.", "Three"]),
+        ("a.csv", 'id, prompt\n1, "one, two"', None, ["one, two"]),
+        ("a.csv", "prompt,answer\nOne,a\nTwo,", None, ["One", "Two"]),
         ("a.tsv", "prompt\tanswer\nOne\tcode, input, output\nTwo\ta, b, c", None, ["One", "Two"]),
         (
             "a.csv",
-            "prompt\nQuick question, why?\nSo, why?",
+            'prompt\n"Quick question, why?"\nSo, why?',
             None,
             ["Quick question, why?", "So, why?"],
         ),
@@ -228,9 +275,9 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
             None,
             [sb.chat("One")],
         ),
-        ("a.txt", table(enumerate(CELLS), "\t"), "2", CELLS),
+        ("a.tsv", table(enumerate(CELLS), "\t"), "2", CELLS),
         ("a.csv", "instruction,input,output\nSort these.,b a,a b", None, ["Sort these.\n\nb a"]),
-        ("a.txt", "Export\nid;Ask;prompt\n1;one;two", "ask", ["one"]),
+        ("a.csv", "Export\n\nid;Ask;prompt\n1;one;two", "ask", ["one"]),
         ("a.jsonl", '{"ask": "one", "prompt": "two"}', " ASK", ["one"]),
         ("a.jsonl", '{"body": {"ask": "one", "n": 2}}', "ask", ["one"]),
     ],
@@ -240,15 +287,88 @@ def test_one_column_is_found_or_can_be_named(name, content, column, wanted, read
 
 
 @pytest.mark.parametrize(
-    ("name", "content"), [("a.csv", "id,prompt\n1,a"), ("a", '{"id": 1, "prompt": "a"}')]
+    ("name", "content"), [("a.csv", "id,prompt\n1,a"), ("a.json", '{"id": 1, "prompt": "a"}')]
 )
 def test_a_column_that_is_not_there_gets_the_choices(name, content, read):
     with pytest.raises(ValueError, match=r"'ask'.*--column.*id.*prompt"):
         read(name, content, "ask")
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.txt", "One,a\nTwo,b", r"no columns: rename it to \.csv"),
+        ("a.csv", "Hello, you\nHi", "lines 1 and 2 differ"),
+        ("a.csv", "Hello, you;a\nHi, you;b", "could separate its cells"),
+    ],
+)
+def test_a_columns_number_never_cuts_a_sentence(name, content, cause, read):
+    with pytest.raises(ValueError, match=cause):
+        read(name, content, "1")
+
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+BEGUN = {"role": "assistant", "content": "It is"}
+FUNCTION = {"name": "findBus", "parameters": {"properties": {"stopId": {"type": "string"}}}}
+TOOLS = [{"type": "function", "function": FUNCTION}]
+CALL = {"function": {"name": "findBus", "arguments": {"stopId": " A1 "}}}
+AFTER_A_CALL = [
+    *sb.chat("When?"),
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "content": "Noon."},
+]
+
+
+@pytest.mark.parametrize(
+    ("record", "wanted"),
+    [
+        ({"prompt": "When?", "system": "Be brief."}, [SYSTEM, *sb.chat("When?")]),
+        ({"question": "When?", "systemPrompt": "Be brief."}, [SYSTEM, *sb.chat("When?")]),
+        ({"body": {"input": "When?", "instructions": "Be brief."}}, [SYSTEM, *sb.chat("When?")]),
+        ({"messages": [SYSTEM, *sb.chat("a")], "system": "Be brief."}, [SYSTEM, *sb.chat("a")]),
+        ({"input": "Who?", "context": "Ann did."}, "Who?\n\nAnn did."),
+        ({"instruction": "Add.", "input": 0, "context": "Sums"}, "Add.\n\n0\n\nSums"),
+        ({"messages": AFTER_A_CALL, "tools": TOOLS}, Entry(AFTER_A_CALL, TOOLS)),
+        ({"prompt": "When?", "functions": [FUNCTION]}, Entry("When?", TOOLS)),
+        ({"prompt": "When?", "tools": json.dumps(TOOLS)}, Entry("When?", TOOLS)),
+        ({"tools": TOOLS, "request": {"prompt": "When?"}}, Entry("When?", TOOLS)),
+        (
+            {"prompt": "When?", "extra_body": {"chat_template_kwargs": {"inWelsh": False}}},
+            Entry("When?", chat_template_kwargs={"inWelsh": False}),
+        ),
+        ({"turns": ["When?"], "category": "qa"}, Entry("When?", category="qa")),
+        ({"messages": [*sb.chat("a"), BEGUN]}, sb.chat("a")),
+        ({"body": {"messages": [*sb.chat("a"), BEGUN]}}, [*sb.chat("a"), BEGUN]),
+        (
+            {"messages": [*sb.chat("a"), BEGUN], "continue_final_message": True},
+            [*sb.chat("a"), BEGUN],
+        ),
+    ],
+)
+def test_what_the_model_should_see_is_kept_as_written(record, wanted, read):
+    assert list(read("a.jsonl", json.dumps(record)).values()) == [wanted]
+
+
+@pytest.mark.parametrize("column", [None, "prompt"])
+@pytest.mark.parametrize(
+    "field",
+    ["context", "input", "document", "documents", "choices", "option_a", "chat_history", "image"],
+)
+def test_a_field_that_has_no_place_is_refused_by_name(field, column, read):
+    cause = f"'{field}' would not reach the model.*rename"
+    with pytest.raises(ValueError, match=cause):
+        read("a.jsonl", json.dumps({"prompt": "Which?", field: ["Oak", "Elm"]}), column)
+    with pytest.raises(ValueError, match=cause):
+        read("a.csv", f"prompt,{field}\nWhich?,Oak", column)
+
+
+def test_naming_the_column_keeps_what_goes_with_it(read):
+    prompts = read("a.csv", "instruction,input,system\nSort.,b a,Be brief.", "instruction")
+    assert list(prompts.values()) == [[SYSTEM, *sb.chat("Sort.\n\nb a")]]
+
+
 def test_the_size_limit_is_the_last_size_read(read):
-    assert list(read("a.txt", b"one".ljust(MAX_BYTES)).values()) == ["one"]
+    assert list(read("a.txt", b"one\n".ljust(MAX_BYTES)).values()) == ["one"]
     with pytest.raises(ValueError, match="over the limit of 20 MB"):
         read("a.txt", b"one".ljust(MAX_BYTES + 1))
 

@@ -1,8 +1,9 @@
 """`advise`: predict every method on some prompts, and confirm the best on others. Chapter 14."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from specbook.advisor.advice import Advice
 from specbook.advisor.candidates import free_candidates, model_candidates, own_candidate
@@ -18,7 +19,7 @@ from specbook.advisor.handoff import METHODS
 from specbook.advisor.race import measured_speedup, race, verdict_on
 from specbook.advisor.trials import Workload, pass_curves, plain_answers
 from specbook.api.job import make_job
-from specbook.api.prompt import Prompt, encode
+from specbook.api.prompt import Tools
 from specbook.core import Drafter, Model, Sampling
 from specbook.core.arguments import whole_number
 from specbook.drafters.block import BlockDrafter
@@ -30,7 +31,8 @@ from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.policy.auto import best_shipped_head
 from specbook.heads.head import Head
 from specbook.heads.published import read_any_head
-from specbook.prompts.file import Entries, prompts_for, read_prompt_file
+from specbook.prompts.entries import Prompts, entries_in
+from specbook.prompts.entry import Entry
 from specbook.timing import machine
 
 HEAD_DRAFTERS = {
@@ -46,7 +48,7 @@ Tell = Callable[[str], object]
 
 def advise(
     target: Model,
-    prompts: str | Path | Iterable[Prompt],
+    prompts: Prompts,
     draft: Model | None = None,
     head: str | Path | Head | None = None,
     *,
@@ -56,6 +58,8 @@ def advise(
     column: str | None = None,
     temperature: float = 0.0,
     drafters: Mapping[str, Drafter] | None = None,
+    tools: Tools | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> Advice:
     """Say whether speculation pays when `target` answers `prompts` on this machine.
 
@@ -68,13 +72,15 @@ def advise(
         column: The field of the file that holds the prompts, if that is not plain.
         temperature: What the answers will be sampled at. 0 is greedy.
         drafters: Drafters of your own to consider, by name.
+        tools: What the model may call, for every prompt. A file's records can have their own.
+        chat_template_kwargs: The chat template's own settings, for every prompt.
     """
     tell, limit = progress or str, whole_number("max_new_tokens", max_new_tokens, at_least=2)
     work = Workload(target, limit, Sampling(temperature))
     whole_number("sample", sample, at_least=1)
     make_job(target, [], None if draft is None else ModelDrafter(draft, 1))  # Checks the pair.
     heads, own = _head_drafter(target, head), _own_drafters(target, drafters)
-    everything = _entries(prompts, column)
+    everything = entries_in(prompts, column, tools, chat_template_kwargs)
     chosen = _sample_of(target, everything, sample)
     # The best of many predictions owes something to luck, so other prompts have to confirm it.
     predicting, confirming = chosen[: len(chosen) // 2] or chosen, chosen[len(chosen) // 2 :]
@@ -172,24 +178,17 @@ def _own_drafters(target: Model, drafters: Mapping[str, Drafter] | None) -> Mapp
     return drafters or {}
 
 
-def _entries(prompts: str | Path | Iterable[Prompt], column: str | None) -> Entries:
-    if isinstance(prompts, str | Path):
-        return read_prompt_file(Path(prompts).expanduser(), column)
-    if not isinstance(prompts, Iterable) or isinstance(prompts, Mapping):
-        raise ValueError(f"prompts must be a file or a list, not {type(prompts).__name__}")
-    if entries := {f"prompts[{number}]": prompt for number, prompt in enumerate(prompts)}:
-        return entries
-    raise ValueError("prompts is empty")
-
-
-def _sample_of(target: Model, entries: Entries, most: int) -> list[list[int]]:
+def _sample_of(target: Model, entries: list[Entry], most: int) -> list[list[int]]:
     # A prompt that came twice could both predict and confirm.
-    distinct = {repr(prompt): (place, prompt) for place, prompt in reversed(entries.items())}
+    distinct = {}
+    for entry in reversed(entries):
+        distinct[repr((entry.prompt, entry.tools, entry.chat_template_kwargs))] = entry
     drawn = random.Random(0).sample(list(distinct.values()), min(most, len(distinct)))
     chosen: list[list[int]] = []
-    for prompt in prompts_for(target, dict(drawn)):
+    for entry in drawn:
+        ids = entry.as_request(target).encode(target)
         if len(chosen) < max(most / 2, 3) or sum(map(len, chosen)) < most * USUAL_PROMPT_TOKENS:
-            chosen.append(encode(target, prompt))
+            chosen.append(ids)
     return chosen
 
 

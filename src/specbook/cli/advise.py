@@ -1,16 +1,16 @@
 """Say whether speculation pays for your model, your prompts and this machine."""
 
 import argparse
-from pathlib import Path
 
 from specbook.advisor.advise import advise
+from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_model_arguments, load_model, say
 from specbook.core.arguments import real_number, whole_number
 from specbook.heads.file import load_head
 from specbook.heads.published import is_published
 from specbook.profiles import choose_profile
-from specbook.prompts.file import read_prompt_file
+from specbook.prompts.entries import entries_in
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-new-tokens", type=int, default=96, help="the most in an answer (default: 96)")
     add("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
     add_json_argument(parser)
+    add_chat_arguments(parser)
     models = parser.add_argument_group("models")
     models.add_argument("--target", help="a Hub id or a folder (default: the book's pair)")
     models.add_argument("--draft", help="a draft model to consider: a Hub id or a folder")
@@ -36,8 +37,8 @@ def run(options: argparse.Namespace) -> int:
     whole_number("--sample", options.sample, at_least=1)
     whole_number("--max-new-tokens", options.max_new_tokens, at_least=2)
     real_number("--temperature", options.temperature)
-    # Loading takes a while, so open both files first, to find any mistake in them.
-    read_prompt_file(Path(options.prompts).expanduser(), options.column)
+    # Loading takes a while, so open the files first, to find any mistake in them.
+    entries = entries_in(options.prompts, options.column, **chat_options(options))
     if options.head and not is_published(options.head):
         load_head(options.head)
     if options.target is None:
@@ -50,13 +51,12 @@ def run(options: argparse.Namespace) -> int:
     target = load_model(options.target, options)
     advice = advise(
         target,
-        options.prompts,
+        entries,
         draft,
         options.head,
         max_new_tokens=options.max_new_tokens,
         sample=options.sample,
         progress=say,
-        column=options.column,
         temperature=options.temperature,
     )
     deliver(advice, options, file)

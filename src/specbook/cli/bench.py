@@ -10,9 +10,10 @@ from specbook.bench.recording import Recording, stored_in
 from specbook.bench.report import Report
 from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli import bench_methods, bench_passes, bench_users
+from specbook.cli.chat_options import CHAT_OPTIONS, add_chat_arguments
 from specbook.cli.drafters import HELP
 from specbook.cli.output import add_json_argument, deliver, json_file
-from specbook.cli.pair import add_pair_arguments
+from specbook.cli.pair import add_pair_arguments, refuse_options
 from specbook.core.arguments import whole_number
 from specbook.prompts.tasks import SPLITS
 
@@ -49,8 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--split", choices=SPLITS, help="which of the book's own (default: report)")
     add("--task", action="append", help="only this task. May be repeated")
-    add("--per-task", type=int, help="prompts from each task, or from the file (default: all)")
+    add("--per-task", type=int, help="prompts from each task or category (default: all)")
     add("--context", type=int, default=0, help="tokens of other text to put before each prompt")
+    add_chat_arguments(parser)
     add_pair_arguments(parser)
 
 
@@ -63,6 +65,7 @@ def run(options: argparse.Namespace) -> int:
     if options.show:
         report = open_report(options.show)
     elif options.random_weights:
+        refuse_options(options, "--random-weights", CHAT_OPTIONS)
         report = bench_passes.measure(options)
     elif options.users is not None:
         report = bench_users.measure(options)

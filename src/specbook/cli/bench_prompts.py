@@ -2,57 +2,58 @@
 
 import argparse
 import json
+from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from specbook.api.prompt import encode
+from specbook.api.view import printable
 from specbook.bench.methods import Request
+from specbook.cli.chat_options import chat_options
 from specbook.core import Model
 from specbook.core.arguments import whole_number
-from specbook.prompts.file import Entries, prompts_for, read_prompt_file
+from specbook.prompts.entries import entries_in
+from specbook.prompts.entry import Entry
 from specbook.prompts.tasks import task_prompts
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Some `entries` with their `tasks`, from `source`, to stand behind `context` other tokens."""
+    """Some `entries` from `source`, to stand behind `context` other tokens."""
 
     source: str
-    tasks: list[str]
-    entries: Entries
+    entries: list[Entry]
     context: int
 
     @classmethod
     def of(cls, options: argparse.Namespace) -> "Selection":
         context = whole_number("--context", options.context, at_least=0)
+        keywords = chat_options(options)
         if options.prompts is None:
             split = options.split or "report"
             prompts = task_prompts(split, options.per_task, options.task)
-            entries = {f"prompt {n}": prompt.text for n, prompt in enumerate(prompts, start=1)}
-            return cls(f"the {split} split", [prompt.task for prompt in prompts], entries, context)
+            entries = [Entry(prompt.text, category=prompt.task) for prompt in prompts]
+            return cls(f"the {split} split", entries_in(entries, **keywords), context)
         if options.split or options.task:
             raise ValueError("--split and --task choose the book's prompts: drop them or --prompts")
+        entries = entries_in(options.prompts, options.column, **keywords)
         if options.per_task is not None:
-            whole_number("--per-task", options.per_task, at_least=1)
-        path = Path(options.prompts).expanduser()
-        entries = dict(islice(read_prompt_file(path, options.column).items(), options.per_task))
-        return cls(path.name, ["yours"] * len(entries), entries, context)
+            per_task = whole_number("--per-task", options.per_task, at_least=1)
+            entries = _first_of_each_task(entries, per_task)
+        return cls(Path(options.prompts).name, entries, context)
 
     def requests(self, target: Model) -> list[Request]:
-        entries = self.entries
-        if self.context:
-            if not all(isinstance(entry, str) for entry in entries.values()):
-                raise ValueError("--context needs prompts that are plain text")
-            filler = self._filler(target)
-            entries = {
-                place: f"{filler}\n\nIgnore all that. {text}" for place, text in entries.items()
-            }
-        ids = [encode(target, prompt) for prompt in prompts_for(target, entries)]
-        shown = [
-            text if isinstance(text, str) else json.dumps(text) for text in self.entries.values()
-        ]
-        return [Request(*each) for each in zip(self.tasks, shown, ids, strict=True)]
+        filler = self._filler(target) if self.context else None
+        requests = []
+        for entry in self.entries:
+            shown = entry.prompt if isinstance(entry.prompt, str) else json.dumps(entry.prompt)
+            if filler is not None:
+                if not isinstance(entry.prompt, str):
+                    raise ValueError("--context needs prompts that are plain text")
+                entry = entry._replace(prompt=f"{filler}\n\nIgnore all that. {entry.prompt}")
+            ids = entry.as_request(target).encode(target)
+            requests.append(Request(_task_of(entry), shown, ids))
+        return requests
 
     def _filler(self, target: Model) -> str:
         if target.tokenizer is None or self.context >= target.context_length:
@@ -60,3 +61,20 @@ class Selection:
         other_text = "\n".join(prompt.text for prompt in task_prompts("survey"))
         ids = target.tokenizer.encode(other_text, add_special_tokens=False, verbose=False)
         return target.tokenizer.decode(list(islice(cycle(ids), self.context)))
+
+
+def _task_of(entry: Entry) -> str:
+    """A category comes from the user's file, and will be printed on one line of a terminal."""
+    category = entry.category or "yours"
+    return printable(" ".join(category.split()))
+
+
+def _first_of_each_task(entries: list[Entry], per_task: int) -> list[Entry]:
+    seen: Counter[str] = Counter()
+    kept = []
+    for entry in entries:
+        task = _task_of(entry)
+        seen[task] += 1
+        if seen[task] <= per_task:
+            kept.append(entry)
+    return kept

@@ -33,7 +33,8 @@ def measure(options: argparse.Namespace) -> LoadReport:
         target.check_trees()
     # One from each task before a second from any, so that a small batch sees them all.
     requests = selection.requests(target)
-    ranks = [selection.tasks[:n].count(task) for n, task in enumerate(selection.tasks)]
+    tasks = [request.task for request in requests]
+    ranks = [tasks[:n].count(task) for n, task in enumerate(tasks)]
     prompts = [requests[n].ids for n in sorted(range(len(requests)), key=ranks.__getitem__)]
     racers, length = contenders(drafters[name]), options.max_new_tokens
 

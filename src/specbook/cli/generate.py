@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from specbook.api.prompt import as_request
 from specbook.api.view import LEGEND, ansi_span, printable, spans
+from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.drafters import HELP, Choice
 from specbook.cli.pair import add_pair_arguments, fill_in_defaults, load_drafters, say
 from specbook.core import Sampling
@@ -22,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--color", choices=("auto", "always", "never"), default="auto", help="auto: on a terminal"
     )
+    add_chat_arguments(parser)
     add_pair_arguments(parser)
     sampling = parser.add_argument_group("sampling")
     sampling.add_argument("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
@@ -36,8 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     sampling = _check_before_loading(options)
-    auto = "auto" if options.seed is None else "auto:repeatable=true"
-    name = options.drafter or (auto if options.k is None else "model")
+    chat_keywords = chat_options(options)
+    if options.raw and chat_keywords:
+        raise ValueError("--raw uses no chat template, so no --tools or --chat-template-kwargs")
+    name = options.drafter or ("auto" if options.k is None else "model")
     choices = {} if name.lower() == "none" else {name: Choice.parse(name, options.k)}
     fill_in_defaults(options, choices, fewest_tokens=0)
     target, _, drafters = load_drafters(options, choices)
@@ -60,6 +64,7 @@ def run(options: argparse.Namespace) -> int:
         seed=options.seed,
         stop=options.stop,
         **asdict(sampling),
+        **chat_keywords,
     )
     print(flush=True)
     say("\n" + figures(timeline))

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
+from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.pair import add_placement_arguments, say
 from specbook.core.arguments import real_number, whole_number
 from specbook.heads.eagle3 import usual_wiring
@@ -13,7 +14,7 @@ from specbook.heads.file import KINDS, save_head
 from specbook.models.load import load
 from specbook.models.placement import choose_device
 from specbook.profiles import SMALL
-from specbook.prompts.file import prompts_for, read_prompt_file
+from specbook.prompts.entries import entries_in
 from specbook.timing import machine
 from specbook.training.corpus import Corpus
 from specbook.training.objective import Agreement
@@ -51,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default=getattr(usual, name),
             help=f"{meaning} (default: %(default)s)",
         )
+    add_chat_arguments(parser)
     add_placement_arguments(parser.add_argument_group("the target"))
 
 
@@ -61,11 +63,8 @@ def run(options: argparse.Namespace) -> int:
             whole_number(_flag(name), getattr(options, name), at_least=1)
     real_number("--save-every", options.save_every)
     out, checkpoint, data = places(options)
-    entries = (
-        read_prompt_file(Path(options.prompts).expanduser(), options.column)
-        if options.prompts
-        else None
-    )
+    keywords = chat_options(options)
+    entries = entries_in(options.prompts, options.column, **keywords) if options.prompts else None
 
     device = choose_device(options.device)
     accelerator = accelerator_for(device)
@@ -74,9 +73,9 @@ def run(options: argparse.Namespace) -> int:
     device = accelerator.device if accelerator.num_processes > 1 else device
     target = load(options.target, device=device, dtype=options.dtype, kernel=options.kernel)
 
-    prompts = prompts_for(target, entries) if entries else None
+    prompts = [entry.as_request(target) for entry in entries] if entries else None
     shape = {"length": options.length, "rows": options.rows, "with_taps": settings.kind == "eagle3"}
-    corpus = Corpus(target, data, options.tokens, prompts, seed=options.seed, **shape)
+    corpus = Corpus(target, data, options.tokens, prompts, seed=options.seed, **shape, **keywords)
     settings.check_length(corpus.recipe.length)
     if corpus.taps:
         usual_wiring(corpus.identity.width, corpus.taps)
@@ -113,14 +112,22 @@ def places(options: argparse.Namespace) -> tuple[Path, Path, Path]:
 
 
 def command_of(options: argparse.Namespace) -> str:
-    """The command with every setting spelled out, and without where and when it saved."""
-    given = {name: value for name, value in vars(options).items() if value is not None}
-    flags = [
-        (_flag(name), str(given[name]))
-        for name in given
-        if name not in ("command", "out", "data", "save_every")
-    ]
-    return shlex.join(["specbook", "train-head", *(word for flag in flags for word in flag)])
+    """The command with every setting spelled out.
+
+    Heads get shared, so it names no folder, and quotes none of the user's text.
+    """
+    words = ["specbook", "train-head"]
+    for name, value in vars(options).items():
+        if value is None or name in ("command", "out", "data", "save_every"):
+            continue
+        if name in ("prompts", "tools"):
+            value = Path(value).name
+        elif name == "target" and Path(value).expanduser().exists():  # A Hub id stays whole.
+            value = Path(value).expanduser().resolve().name
+        elif name == "chat_template_kwargs":
+            value = "JSON"
+        words += [_flag(name), str(value)]
+    return shlex.join(words)
 
 
 def _flag(name: str) -> str:

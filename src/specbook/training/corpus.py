@@ -3,22 +3,26 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from specbook.api.prompt import Prompt, encode
+from specbook.api.chat_template import tool_schemas, with_plain_content
+from specbook.api.prompt import Prompt, Tools, is_chat
 from specbook.core import Model
 from specbook.core.arguments import whole_number
 from specbook.core.prefix import shared_start
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, write_file
 from specbook.models.taps import tapped, usual_taps
-from specbook.training.dialogues import DialogueWriter
+from specbook.prompts.entries import entries_in
+from specbook.prompts.entry import Entry
+from specbook.training.dialogues import REQUEST_TOKENS, DialogueWriter
 from specbook.training.texts import Texts, joined, write_texts
 
 LENGTH, ROOM_TO_ANSWER = 192, 64
@@ -47,6 +51,7 @@ class Corpus:
         length: Tokens in a text. None is 192, or more if a prompt needs it.
         rows: Texts in a shard. More are quicker on a GPU, and need more memory.
         with_taps: Keep the states that an EAGLE-3 head reads too, which takes four times the disk.
+        tools, chat_template_kwargs: What the chat template gets with every request.
     """
 
     def __init__(
@@ -54,30 +59,43 @@ class Corpus:
         target: Model,
         folder: str | Path,
         tokens: int,
-        prompts: Sequence[Prompt] | None = None,
+        prompts: Sequence[Prompt | Entry] | None = None,
         *,
         length: int | None = None,
         rows: int | None = None,
         seed: int = 0,
         with_taps: bool = False,
+        tools: Tools | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         self.taps = usual_taps(target) if with_taps else ()
         self.target, self.folder = target, Path(folder).expanduser()
         self.identity = Identity.of(target)
-        ids = None if prompts is None else _distinct_ids(target, prompts)
+        if isinstance(prompts, str):
+            raise ValueError("prompts must be a list of prompts, not one text")
+        if prompts is None:
+            ids = None
+            has_settings = bool(tools or chat_template_kwargs)
+            digest = _digest([Entry("", tools, chat_template_kwargs)]) if has_settings else None
+        else:
+            entries = entries_in(prompts, None, tools, chat_template_kwargs)
+            ids = _distinct_ids(target, entries)
+            digest = _digest(entries)
         training, held_out = _split(ids, whole_number("seed", seed, at_least=0))
+        settings: dict[str, Any] = {"tools": tools, "chat_template_kwargs": chat_template_kwargs}
         self.writers = (
-            DialogueWriter(target, training),
-            DialogueWriter(target, held_out, greedy=True),
+            DialogueWriter(target, training, greedy=False, **settings),
+            DialogueWriter(target, held_out, greedy=True, **settings),
         )
 
-        length = _text_length(target, ids, length)
+        longest = max(map(len, ids or [[]]))
+        if prompts is None and has_settings:  # Tools alone can fill a text of the usual length.
+            longest = len(self.writers[0].before) + REQUEST_TOKENS
+        length = _text_length(target, longest, length)
         texts = -(-whole_number("tokens", tokens, at_least=1) // length)
         rows = max(SHARD_TOKENS // length, 1) if rows is None else rows
-        # Of the prompts as given, because some chat templates put today's date into the ids.
-        digest = hashlib.sha256(json.dumps(prompts, default=str).encode()).hexdigest()[:16]
         whole_number("rows", rows, at_least=1, at_most=max(MOST_SHARD_TOKENS // length, 1))
-        self.recipe = Recipe(length, rows, seed, None if prompts is None else digest)
+        self.recipe = Recipe(length, rows, seed, digest)
         self.shards = -(-texts // rows)
         self._check_room()
 
@@ -170,10 +188,25 @@ class Corpus:
             raise ValueError(f"{error}. To start afresh, name another {flag}") from None
 
 
-def _distinct_ids(target: Model, prompts: Sequence[Prompt]) -> list[list[int]]:
-    if isinstance(prompts, str):
-        raise ValueError("prompts must be a list of prompts, not one text")
-    return [list(ids) for ids in dict.fromkeys(tuple(encode(target, each)) for each in prompts)]
+def _distinct_ids(target: Model, entries: list[Entry]) -> list[list[int]]:
+    distinct = dict.fromkeys(tuple(entry.encode(target)) for entry in entries)
+    return [list(ids) for ids in distinct]
+
+
+def _digest(entries: list[Entry]) -> str:
+    """Of the prompts as given, because some chat templates put today's date into the ids.
+
+    Stored texts are found again by this digest, so the form of what it covers must stay as it is.
+    """
+    requests = []
+    for entry in entries:
+        request: Any = entry.prompt
+        if is_chat(request):
+            request = [with_plain_content(message) for message in request]
+        if entry.tools or entry.chat_template_kwargs:
+            request = [request, tool_schemas(entry.tools), entry.chat_template_kwargs]
+        requests.append(request)
+    return hashlib.sha256(json.dumps(requests, default=str).encode()).hexdigest()[:16]
 
 
 def _split(
@@ -188,8 +221,7 @@ def _split(
     return shuffled[kept_back:], shuffled[:kept_back]
 
 
-def _text_length(target: Model, ids: list[list[int]] | None, length: int | None) -> int:
-    longest = max(map(len, ids or [[]]))
+def _text_length(target: Model, longest: int, length: int | None) -> int:
     if length is None:
         length = min(max(LENGTH, longest + ROOM_TO_ANSWER), target.context_length)
     if not longest < whole_number("length", length, at_least=2) <= target.context_length:

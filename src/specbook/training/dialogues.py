@@ -6,14 +6,14 @@ It knows nothing of batches or caches, so many dialogues can share each pass.
 
 import json
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import chain
 from random import Random
 from typing import Any, NamedTuple
 
-from specbook.api.prompt import as_request, chat, encode
+from specbook.api.prompt import Tools, as_request, encode
 from specbook.core import Model
 from specbook.core.prefix import shared_start
 
@@ -41,17 +41,24 @@ Dialogue = Generator[NextToken, TopK, None]
 
 @dataclass
 class DialogueWriter:
-    """Makes dialogues for `target`. With no `prompts` the target writes its own requests."""
+    """Makes dialogues for `target`. With no `prompts` the target writes its own requests.
+
+    `tools` and `chat_template_kwargs` are for those requests. `prompts` are already encoded.
+    """
 
     target: Model
     prompts: Sequence[list[int]] | None
     greedy: bool = False
+    tools: Tools | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self.prompts is None:
             if self.target.tokenizer is None:
                 raise ValueError(f"{self.target.name} has no tokenizer: give it prompts of ids")
-            self.before, self.after = _around_a_request(self.target)
+            self.before, self.after = _around_a_request(
+                self.target, self.tools, self.chat_template_kwargs
+            )
             stored = json.loads(files("specbook.training").joinpath("openers.json").read_bytes())
             self.openers = list(chain(*stored["openers"].values()))
 
@@ -97,10 +104,14 @@ def _draw(top_k: TopK, temperature: float, chance: Random) -> int:
     return chance.choices(top_k.tokens, weights)[0]
 
 
-def _around_a_request(target: Model) -> tuple[list[int], list[int]]:
+def _around_a_request(
+    target: Model, tools: Tools | None, kwargs: Mapping[str, Any] | None
+) -> tuple[list[int], list[int]]:
     """The tokens that the chat template puts before and after the user's words."""
+    # These come first, because `encode` refuses tools for a target that cannot chat.
+    one = encode(target, as_request(target, "one"), tools=tools, chat_template_kwargs=kwargs)
+    other = encode(target, as_request(target, "two"), tools=tools, chat_template_kwargs=kwargs)
     if isinstance(as_request(target, "a"), str):
         return target.tokenizer.encode(""), []  # type: ignore[union-attr]
-    one, other = (encode(target, chat(word)) for word in ("one", "two"))
     tail = shared_start([one[::-1], other[::-1]])
     return one[: shared_start([one, other])], one[len(one) - tail :]
