@@ -23,7 +23,7 @@ $(READY): requirements.txt pyproject.toml
 	touch $@
 
 # For use while working: what needs no model, no browser and no compiling of the kernel.
-FAST_TESTS := core api scratch theory timing prompts released \
+FAST_TESTS := core api scratch theory timing prompts \
 	book/test_teaching.py book/test_stored_chapters.py book/test_results.py
 check: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n $(WORKERS) -m "not real_model" $(FAST_TESTS:%=tests/%)

@@ -14,7 +14,7 @@ def pytest_ignore_collect(collection_path, config):
     """A machine that only lends its GPU may lack what the other tests import, such as Jupyter."""
     is_a_test_file = collection_path.name.startswith("test_")
     is_elsewhere = collection_path.name == "book" or (
-        is_a_test_file and collection_path.parent.name not in ("gpu", "verify")
+        is_a_test_file and collection_path.parent.name not in ("cuda", "verify")
     )
     return (config.option.markexpr == "gpu" and is_elsewhere) or None
 

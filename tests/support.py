@@ -7,18 +7,10 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import specbook as sb
 from specbook import scratch
-from specbook.heads.eagle3 import usual_wiring
-from specbook.heads.file import KINDS
-from specbook.heads.identity import Identity
-from specbook.models.taps import usual_taps
+from specbook.drafters.kinds import KINDS
 from specbook.verify import exactness
 
-HEAD_DRAFTERS = {
-    "mtp": sb.MTPDrafter,
-    "medusa": sb.MedusaDrafter,
-    "block": sb.BlockDrafter,
-    "eagle3": sb.Eagle3Drafter,
-}
+HEAD_DRAFTERS = KINDS
 every_head = pytest.mark.parametrize("kind", HEAD_DRAFTERS)
 
 TINY = {
@@ -150,6 +142,4 @@ def random_head(kind, target, vocabulary=None, depth=3, seed=0):
     """An untrained head. `vocabulary` defaults to all of the target's."""
     torch.manual_seed(seed)
     ids = torch.tensor(list(range(target.vocab_size) if vocabulary is None else vocabulary))
-    identity = Identity.of(target)
-    wiring = [usual_wiring(identity.width, usual_taps(target))] if kind == "eagle3" else []
-    return KINDS[kind](identity, ids, depth, *wiring).requires_grad_(False)
+    return KINDS[kind].head_class.untrained(target, ids, depth).requires_grad_(False)

@@ -4,7 +4,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from specbook.gpu.transfer import count_reads
+from specbook.backends.cuda.transfer import count_reads
 
 aten = torch.ops.aten
 WAITS = (aten._local_scalar_dense, aten.nonzero, aten.lift_fresh, aten.equal, aten.masked_select)

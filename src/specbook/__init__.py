@@ -3,7 +3,6 @@
 The names exported here are the stable interface. The modules behind them are there to be read.
 """
 
-from specbook import released as released
 from specbook import theory
 from specbook.advisor.advice import Advice
 from specbook.advisor.advise import advise
@@ -11,14 +10,16 @@ from specbook.api.generate import generate, generate_batch, stream
 from specbook.api.prompt import chat, encode
 from specbook.api.result import Result
 from specbook.core.acceptance import Verdict, accept_block, accept_greedy, accept_sampled
-from specbook.core.cache import Cache, Layout
+from specbook.core.cache import Cache
 from specbook.core.chance import Chance
 from specbook.core.draft import ROOT, Draft
 from specbook.core.drafter import Drafter, Verification
-from specbook.core.growth import GrowingDrafter
-from specbook.core.model import Feed, Model, Output
+from specbook.core.feed import Feed, Output
+from specbook.core.layout import Layout
+from specbook.core.model import Model
 from specbook.core.plan import Level
 from specbook.core.prefix import PrefixCache
+from specbook.core.processors import Stateless
 from specbook.core.round import Round
 from specbook.core.row import Row
 from specbook.core.sampling import Sampling
@@ -26,6 +27,7 @@ from specbook.drafters.block import BlockDrafter
 from specbook.drafters.cross_tokenizer import CrossTokenizerDrafter
 from specbook.drafters.eagle3 import Eagle3Drafter
 from specbook.drafters.early_exit import EarlyExitDrafter
+from specbook.drafters.growing import GrowingDrafter
 from specbook.drafters.jacobi import JacobiDrafter
 from specbook.drafters.medusa import MedusaDrafter
 from specbook.drafters.model import ModelDrafter
@@ -73,6 +75,7 @@ __all__ = [
     "Round",
     "Row",
     "Sampling",
+    "Stateless",
     "SuffixDrafter",
     "TableModel",
     "Verdict",

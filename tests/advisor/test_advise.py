@@ -208,7 +208,7 @@ def test_a_bad_argument_is_named(options, named):
 
 
 def test_advice_comes_back_from_its_file(advice, tmp_path):
-    (file := tmp_path / "advice.json").write_text(advice.to_json(), encoding="utf-8-sig")
+    (file := tmp_path / "advice.json").write_text(advice.to_json(True), encoding="utf-8-sig")
     assert sb.Advice.read(file) == advice
 
 
@@ -265,7 +265,7 @@ def test_the_command_counts_the_prompts_and_considers_a_head(models, tiny_pair, 
     report = json.loads(printed.out)
     assert (report["prompts"], report["prompts_measured"]) == (3, 2)
     assert [each["k"] for each in report["predictions"] if each["method"] == "block"] == [1, 2, 3]
-    assert (report["target"], report["head"]) == (str(tiny_pair[0]), str(head))
+    assert (report["target"], report["head"]) == (tiny_pair[0].name, head.name)
     assert "Confirming" in printed.err
 
 

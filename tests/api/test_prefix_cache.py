@@ -5,12 +5,13 @@ import sys
 from dataclasses import replace
 
 import pytest
+import torch
 
 import specbook as sb
 from specbook.core import Launcher
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.verify import exactness
-from support import HEAD_DRAFTERS, random_head
+from support import HEAD_DRAFTERS, greedy, random_head, tiny_module
 
 PROMPT = list(b"abab, a long first turn")
 DRAFTERS = {
@@ -54,9 +55,9 @@ def test_neither_the_target_nor_the_drafter_reads_the_first_turn_again(name, pai
     drafter, cache, widths, run = DRAFTERS[name](*pair), sb.PrefixCache(), [], Launcher.run
     answer = sb.generate(pair[0], PROMPT * 4, drafter, cache=cache, max_new_tokens=12).tokens
 
-    def counting(self, compute, inputs, *rest):
-        widths.append(len(inputs[0]))
-        return run(self, compute, inputs, *rest)
+    def counting(self, compute, inputs, *rest, **options):
+        widths.append(len(inputs[0].values))
+        return run(self, compute, inputs, *rest, **options)
 
     monkeypatch.setattr(Launcher, "run", counting)
     sb.generate(pair[0], [*PROMPT * 4, *answer, 65], drafter, cache=cache, max_new_tokens=4)
@@ -116,6 +117,49 @@ def test_nothing_is_reused_for_another_target(pair):
     for target in (*pair, replace(pair[0])):
         sb.generate(target, PROMPT, cache=cache, max_new_tokens=2)
         assert cache.reused == 0
+
+
+def switch_on_a_hook(module):
+    """As switching a LoRA on does, this changes what a layer computes, and no weight."""
+    module.model.layers[0].self_attn.v_proj.register_forward_hook(lambda _, __, y: -y)
+
+
+CHANGES = {
+    "new weights": lambda module: module.load_state_dict(tiny_module(seed=1).state_dict()),
+    "a merge into data": lambda module: module.model.layers[0].mlp.up_proj.weight.data.mul_(-1),
+    "one embedding": lambda module: module.model.embed_tokens.weight.data[7].add_(0.5),
+    "another precision": lambda module: module.to(torch.float64),
+    "a hook": switch_on_a_hook,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_nothing_is_reused_once_the_weights_have_changed(change):
+    module, cache, prompt = tiny_module(), sb.PrefixCache(), [3, 7, 3, 7, 9, 3, 7, 1]
+    target = sb.load(module)
+    drafter = sb.ModelDrafter(target, 3)
+    for _ in range(2):
+        sb.generate(target, prompt, drafter, cache=cache, max_new_tokens=4)
+    assert cache.reused == len(prompt) - 1
+    change(module)
+    result = sb.generate(target, prompt, drafter, cache=cache, max_new_tokens=12)
+    assert cache.reused == 0
+    assert result.tokens == greedy(module, prompt, 12)
+    assert result.acceptance_rate == 1  # So the draft model started afresh too.
+
+
+def test_a_draft_model_on_the_adapter_reads_a_long_turn_in_pieces():
+    module, widths = tiny_module(max_position_embeddings=1024), []
+    model, cache, prompt = sb.load(module), sb.PrefixCache(), [n * n % 32 for n in range(600)]
+    drafter = sb.ModelDrafter(model, 2)
+    sb.generate(model, prompt[:20], drafter, cache=cache, max_new_tokens=3)
+    wanted = greedy(module, prompt, 5)
+    module.get_input_embeddings().register_forward_hook(
+        lambda _, x, __: widths.append(x[0].numel())
+    )
+    result = sb.generate(model, prompt, drafter, cache=cache, max_new_tokens=5)
+    assert (result.tokens, result.acceptance_rate) == (wanted, 1)
+    assert max(widths) == 128
 
 
 def test_sampling_is_exact_whatever_the_cache_held():

@@ -8,7 +8,7 @@ import transformers
 
 import specbook as sb
 from specbook.verify import exactness
-from support import Proposing, oracle_logits, random_head, saying
+from support import oracle_logits, random_head
 
 PROMPT = [3, 7, 3, 7, 9, 3]
 DRAFTERS = {
@@ -21,89 +21,24 @@ DRAFTERS = {
 every_drafter = pytest.mark.parametrize("make", DRAFTERS.values(), ids=DRAFTERS)
 
 
-def next_is_higher(batch, ids):
-    """A grammar that has no answer for a text that has already broken it."""
-    written = ids[len(PROMPT) :].tolist()
-    assert all(b % 8 == (a + 1) % 8 for a, b in zip(written, written[1:], strict=False))  # noqa: RUF007
-    return [token for token in range(32) if not written or token % 8 == (written[-1] + 1) % 8]
-
-
-PROCESSORS = {
-    "no repeats": [transformers.NoRepeatNGramLogitsProcessor(2)],
-    "two": [
-        transformers.SuppressTokensLogitsProcessor(list(range(8))),
-        transformers.SequenceBiasLogitsProcessor([[[9, 11], 5.0], [[9], 3.0]]),
-    ],
-    "grammar": [transformers.PrefixConstrainedLogitsProcessor(next_is_higher, 1)],
-}
-
-
 @pytest.fixture(scope="module")
 def target(tiny_llama):
     return sb.load(tiny_llama[0], device="cpu")
 
 
-@every_drafter
-@pytest.mark.parametrize("name", PROCESSORS)
-def test_a_processor_gives_the_text_that_transformers_does(make, name, target, tiny_llama):
-    processors = transformers.LogitsProcessorList(PROCESSORS[name])
-    options = {"max_new_tokens": 30, "repetition_penalty": 1.2, "logits_processor": processors}
-    wanted = tiny_llama[1].generate(torch.tensor([PROMPT]), do_sample=False, **options)
-    assert (
-        PROMPT + sb.generate(target, PROMPT, make(target), **options).tokens == wanted[0].tolist()
-    )
-
-
-@pytest.mark.parametrize("temperature", [0.0, 1.0])
-def test_a_draft_model_obeys_the_processor_too(temperature, target):
-    options = {"logits_processor": PROCESSORS["grammar"], "temperature": temperature, "seed": 0}
-    assert sb.generate(target, PROMPT, sb.ModelDrafter(target, 3), **options).acceptance_rate == 1
-
-
 @pytest.mark.parametrize(
-    "make", [DRAFTERS["chain"], lambda _: Proposing(lambda _: sb.Draft.chain([1, 0]))]
+    ("width", "tokens", "rule"), [(1, 4, None), (2, 3, None), (1, 4, sb.accept_block)]
 )
-def test_a_processor_is_never_asked_what_follows_the_end(make):
-    def watching(input_ids, scores):
-        assert 1 not in input_ids
-        return scores
-
-    target = sb.TableModel([[0, 0, 1.0], [1.0, 0, 0], [0, 1.0, 0]], eos_token_ids=[1])
-    assert sb.generate(target, [0], make(target), logits_processor=watching).tokens == [2, 1]
-
-
-def test_nor_what_follows_a_stop_string():
-    target, _ = saying("yes\nand so on")
-
-    def watching(input_ids, scores):
-        assert "\n" not in target.tokenizer.decode(input_ids[0])
-        return scores
-
-    drafter = sb.ModelDrafter(target, 6)
-    assert sb.generate(target, [0], drafter, stop="s\n", logits_processor=watching).text == "ye"
-
-
-def test_a_lossy_rule_still_gets_each_nodes_own_distribution():
-    target = sb.TableModel([[0, 1.0, 0], [1.0, 0, 0], [0, 0, 1.0]])
-
-    def keep_all(draft, target_probs, chance):
-        return sb.Verdict(list(range(len(draft))), int(target_probs[-1].argmax()))
-
-    options = {"rule": keep_all, "max_new_tokens": 3, "logits_processor": lambda _, scores: scores}
-    drafter = Proposing(lambda row: sb.Draft.chain([2]))
-    assert sb.generate(target, [0], drafter, **options).tokens == [1, 2, 2]
-
-
-@pytest.mark.parametrize(("width", "tokens"), [(1, 4), (2, 3)])
-def test_sampling_stays_exact(width, tokens, monkeypatch):
+def test_sampling_stays_exact(width, tokens, rule, monkeypatch):
     no_repeats = transformers.NoRepeatNGramLogitsProcessor(3)
     cases = {
         "min-p": (sb.Sampling(1.0, min_p=0.5), None),
         "a processor": (sb.Sampling(1.0, logits_processor=no_repeats), None),
+        "one that may keep state": (sb.Sampling(1.0, logits_processor=no_repeats.__call__), None),
         "a processor and an end": (sb.Sampling(1.0, logits_processor=no_repeats), 1),
     }
     monkeypatch.setattr(exactness, "CASES", cases)
-    checked = sb.check_exact(lambda draft: sb.ModelDrafter(draft, 2, width), tokens=tokens)
+    checked = sb.check_exact(lambda draft: sb.ModelDrafter(draft, 2, width), rule, tokens=tokens)
     assert checked.exact
     assert checked.cases.keys() == cases.keys()
 

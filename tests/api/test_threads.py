@@ -9,7 +9,7 @@ import pytest
 from transformers import AutoModelForCausalLM
 
 import specbook as sb
-from specbook.gpu import graphs, static_cache
+from specbook.backends.cuda import graphs, static_cache
 from support import HEAD_DRAFTERS, byte_tokenizer, random_head
 from tape import taped
 

@@ -9,7 +9,7 @@ import specbook as sb
 from specbook.cli import main
 from specbook.cli.drafters import EVERY_METHOD
 from specbook.core import loop
-from specbook.heads.file import KINDS
+from specbook.drafters.kinds import KINDS
 
 
 @pytest.fixture
@@ -50,7 +50,7 @@ def test_every_method_writes_the_same_text(choice, models, capsys, monkeypatch):
     plain, used, run_round = capsys.readouterr().out, set(), loop.run_round
 
     def watched(rows, drafter):
-        used.add(repr(drafter.observe.__self__).partition("(")[0])
+        used.add(repr(drafter).partition("(")[0])
         return run_round(rows, drafter)
 
     monkeypatch.setattr(loop, "run_round", watched)

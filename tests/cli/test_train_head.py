@@ -4,12 +4,13 @@ import shlex
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 from specbook.cli import main
-from specbook.heads.file import load_head
+from specbook.drafters.kinds import load_head
 from specbook.training.corpus import Corpus
 from specbook.training.trainer import Trainer
 from support import every_head
@@ -79,7 +80,10 @@ def test_a_head_trained_on_its_own_prompts_drafts_the_same_text(kind, tiny_pair,
     assert "another target" in capsys.readouterr().err
 
 
-def test_the_recorded_command_makes_the_same_head(unbroken):
+def test_the_recorded_command_makes_the_same_head(command, unbroken):
+    for flag in ("--target", "--prompts"):  # It names no folder, so bring both here.
+        given = Path(command[command.index(flag) + 1])
+        Path(given.name).symlink_to(given)
     assert main(shlex.split(unbroken.record["command"])[1:]) == 0
     assert_same_head("mtp.safetensors", unbroken)
 

@@ -98,7 +98,8 @@ def test_rows_of_one_pass_each_equal_their_solo_run(network):
         return sb.Draft.chain([(t + (i >= right[row.index])) % 32 for i, t in enumerate(ahead)])
 
     drafter = Proposing(propose)
-    job = make_job(target, prompts, drafter, max_rows=3)._replace(limits=limits)
+    job = make_job(target, prompts, drafter, max_rows=3)
+    job.requests[:] = [each._replace(limit=n) for each, n in zip(job.requests, limits, strict=True)]
     rows = [job.row(index, index) for index in range(3)]
     for row in rows:
         prefill(row, drafter)

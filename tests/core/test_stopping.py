@@ -115,13 +115,13 @@ def sentencepiece_like():
     tokenizer = transformers.PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<s>", pad_token="<t>"
     )
-    tokenizer.chat_template = "c"
+    tokenizer.chat_template = "{{ messages[0].content }}"
     return tokenizer
 
 
 @pytest.mark.parametrize(
     ("prompt", "stop", "text"),
-    [([0], (), " bc"), ([0], " b", ""), ([3], (), "bc"), (sb.chat("a"), (), "bc")],
+    [([0], (), " bc"), ([0], " b", ""), ([3], (), "bc"), (sb.chat("c"), (), "bc")],
 )
 def test_a_continuation_keeps_its_first_space_and_a_new_message_does_not(prompt, stop, text):
     target = reciting([1, 2], 5, tokenizer=sentencepiece_like())

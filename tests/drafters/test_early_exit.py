@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.models import llama
+from specbook.backends.backend import backend_of
 from specbook.training.answers import write_answers
 from specbook.training.exit_adapter import fit_exit_adapter, unit_scale
 from support import greedy, saved, tiny_module
@@ -36,13 +36,14 @@ def test_greedy_text_is_the_targets(deep, layers):
 
 @pytest.mark.parametrize("rows", [1, 3])
 def test_no_layer_reads_a_token_twice(deep, rows, monkeypatch):
-    target, read, run_blocks = deep[0], Counter(), llama.run_blocks
+    target, read = deep[0], Counter()
+    run_blocks = backend_of(target).run_blocks
 
     def counting(blocks, x, *rest):
         read.update({block.layer: x.shape[0] * x.shape[1] for block in blocks})
         return run_blocks(blocks, x, *rest)
 
-    monkeypatch.setattr(llama, "run_blocks", counting)
+    monkeypatch.setattr(backend_of(target), "run_blocks", counting)
     results = sb.generate_batch(
         target, [PROMPT] * rows, sb.EarlyExitDrafter(2, 3), max_new_tokens=20
     )

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.kernels.linear import KERNELS
-from specbook.models.taps import tapped
+from specbook.backends.backend import BACKENDS
 from specbook.models.toy_llama import toy_llama
 from support import (
     HEAD_DRAFTERS,
@@ -76,8 +75,7 @@ def logits_in_training(head, target, text, path):
     tokens = [*text, *path] + [0] * head.depth
     hidden = target.forward(tokens).hidden
     if head.kind == "eagle3":
-        model = tapped(target, head.wiring.taps)
-        hidden = model.split(model.forward(tokens).hidden)[1]
+        hidden = target.forward(tokens, taps=head.taps).taps
     hidden = hidden[None, :-1].clone()
     hidden[:, len(text) - 1 :] = 123.0  # A head that peeked at these would be caught.
     following = target.embed(torch.tensor([tokens[1:]]))
@@ -105,7 +103,7 @@ def spying(kind, head, seen, **settings):
 
 
 @every_head
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", BACKENDS)
 def test_drafting_gives_the_logits_that_training_saw(kind, kernel, tiny_llama):
     target, seen = sb.load(tiny_llama[0], device="cpu", kernel=kernel), []
     head = random_head(kind, target).half().float()

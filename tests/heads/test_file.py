@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import specbook as sb
-from specbook.heads import storage
-from specbook.heads.file import load_head, save_head
+from specbook.drafters.kinds import load_head
+from specbook.heads.file import save_head
 from specbook.heads.storage import write_file
 from support import every_head, random_head, tiny_module
 
@@ -113,7 +113,7 @@ def test_an_interrupted_write_leaves_the_old_file(path, target, monkeypatch):
         raise KeyboardInterrupt
 
     before = path.read_bytes()
-    monkeypatch.setattr(storage.os, "fsync", interrupt)
+    monkeypatch.setattr(os, "fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
         save_head(random_head("mtp", target, seed=1), path)
     assert path.read_bytes() == before

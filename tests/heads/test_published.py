@@ -13,7 +13,6 @@ import specbook as sb
 from specbook.cli import main
 from specbook.heads.export import export_head
 from specbook.heads.file import save_head
-from specbook.models.taps import tapped
 from support import byte_tokenizer, random_head, saved, tiny_module
 
 THEIRS = Path(__file__).with_name("speculators")
@@ -28,8 +27,7 @@ def target():
 
 def logits_of(head, target):
     """[depth, anchors, draft_vocab], for three steps from each of the first ten positions."""
-    model = tapped(target, head.wiring.taps)
-    taps = model.split(model.forward(TOKENS).hidden)[1][None, :-1]
+    taps = target.forward(TOKENS, taps=head.taps).taps[None, :-1]
     first, *deeper = head(taps, target.embed(torch.tensor([TOKENS[1:]])), torch.arange(10))
     return head.output_layer(target)(torch.cat([first[:, :10], *deeper[:2]]))
 

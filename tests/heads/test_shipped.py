@@ -4,13 +4,14 @@ import pytest
 
 import specbook as sb
 from specbook.cli import main
-from specbook.heads.file import SHIPPED, load_head, shipped_path
-from specbook.models.taps import tapped
+from specbook.drafters.kinds import load_head
+from specbook.heads.file import SHIPPED, save_head, shipped_paths
+from specbook.models.toy_llama import toy_llama
 from specbook.profiles import SMALL
 from specbook.prompts.tasks import task_prompts
 from specbook.training.objective import agreement
 from specbook.training.texts import answered
-from support import HEAD_DRAFTERS, every_head
+from support import HEAD_DRAFTERS, every_head, random_head
 
 RIGHT_BY_DEPTH = {
     "eagle3": [126, 74, 43, 30],
@@ -27,11 +28,13 @@ def answers(smol):
 
 
 def test_each_fits_in_15_megabytes():
-    assert max(file.stat().st_size for file in SHIPPED.iterdir()) <= 15e6
+    assert max(file.stat().st_size for file in SHIPPED.glob("*/*")) <= 15e6
 
 
 def test_the_chapters_three_were_trained_alike_by_the_command_that_they_record():
-    records = {kind: load_head(shipped_path(kind)).record for kind in ("mtp", "medusa", "block")}
+    records = {
+        kind: load_head(shipped_paths(kind)[0]).record for kind in ("mtp", "medusa", "block")
+    }
     commands = {record["command"].replace(f"--kind {kind}", "") for kind, record in records.items()}
     assert len(commands) == 1
     assert SMALL.id in commands.pop()
@@ -42,8 +45,8 @@ def test_the_chapters_three_were_trained_alike_by_the_command_that_they_record()
 def test_it_guesses_as_it_did_when_it_was_shipped(kind, smol, answers):
     """A change of wiring would leave the text right, and show only here."""
     drafter = HEAD_DRAFTERS[kind].load(smol)
-    reader = tapped(smol, drafter.head.wiring.taps) if kind == "eagle3" else smol
-    score = agreement(drafter.head, smol, [answered(reader, *each) for each in answers])
+    taps = drafter.head.taps if drafter.head.reads_taps else ()
+    score = agreement(drafter.head, smol, [answered(smol, *each, taps) for each in answers])
     assert score.right == pytest.approx(RIGHT_BY_DEPTH[kind], abs=4)  # Room for near-ties.
     prompt, tokens = answers[1]
     result = sb.generate(smol, prompt, drafter, max_new_tokens=32)
@@ -63,3 +66,19 @@ def test_its_target_is_recognised_in_16_bits(dtype):
 def test_the_command_line_finds_its_target(capsys):
     assert main(["generate", "Hello", "--drafter", "mtp", "--max-new-tokens", "6"]) == 0
     assert SMALL.id in capsys.readouterr().err
+
+
+@every_head
+def test_a_target_with_no_shipped_head_is_told_how_to_get_one(kind, tiny_llama):
+    with pytest.raises(ValueError, match=r"another target.*135M.*train-head"):
+        HEAD_DRAFTERS[kind].load(sb.load(tiny_llama[0], device="cpu"))
+
+
+def test_each_target_finds_its_own_shipped_head(tmp_path, monkeypatch):
+    targets = [toy_llama(5, layers=1, seed=seed) for seed in (0, 1)]
+    for number, target in enumerate(targets):
+        (tmp_path / str(number)).mkdir()
+        save_head(random_head("mtp", target, [number]), tmp_path / str(number) / "mtp.safetensors")
+    monkeypatch.setattr("specbook.heads.file.SHIPPED", tmp_path)
+    found = [sb.MTPDrafter.load(target).head.vocabulary.tolist() for target in targets]
+    assert found == [[0], [1]]

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.gpu import graphs
+from specbook.backends.cuda import graphs
 from specbook.models.hf import TransformersModel
 from specbook.models.llama import Llama
 from support import (

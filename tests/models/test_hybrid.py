@@ -131,3 +131,14 @@ def test_a_prefix_is_reused_from_a_saved_state_or_not_at_all(module, is_later_tu
     assert tokens == greedy(module, prompt, 8)
     assert cache.reused + sum(widths) == len(prompt) + 7
     assert (cache.reused >= len(PROMPT)) == is_later_turn
+
+
+def test_a_prompt_whose_last_tokens_are_taken_back_is_still_reused_turn_after_turn(module):
+    model, cache, opens_thought = sb.load(module), sb.PrefixCache(), [30, 31]
+    history = [n * 7 % 29 for n in range(20)]
+    sb.generate(model, history + opens_thought, max_new_tokens=12, cache=cache)
+    for answer in ([], [5] * 18, [6] * 3):
+        shared, history = len(history), history + answer
+        result = sb.generate(model, history + opens_thought, max_new_tokens=12, cache=cache)
+        assert result.tokens == greedy(module, history + opens_thought, 12)
+        assert cache.reused >= shared - hybrid.MARGIN > 0

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import specbook as sb
-from specbook.core.model import Feed
-from specbook.kernels.linear import KERNELS
+from specbook import Feed
+from specbook.backends.backend import BACKENDS
 from specbook.models.hf import WITHOUT_WINDOWS
 from support import next_logits, tiny_module
 
@@ -20,7 +20,7 @@ ADAPTED = [
 ]
 
 
-@pytest.fixture(scope="module", params=["table", *KERNELS, *ADAPTED])
+@pytest.fixture(scope="module", params=["table", *BACKENDS, *ADAPTED])
 def pair(request, tiny_llama):
     """A model and its oracle."""
     if request.param == "table":

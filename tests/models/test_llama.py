@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import specbook as sb
-from specbook.kernels.linear import KERNELS
+from specbook.backends.backend import BACKENDS
 from specbook.models.hf import TransformersModel
 from specbook.models.llama import Llama
 from specbook.profiles import SMALL
@@ -17,7 +17,7 @@ def assert_matches(model, oracle, tokens=TOKENS, tolerance=2e-4):
     torch.testing.assert_close(model.forward(tokens).logits, expected, atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", BACKENDS)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -75,7 +75,7 @@ def smol_oracle():
 
 
 @pytest.mark.real_model
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", BACKENDS)
 def test_the_real_135m_matches_transformers(kernel, smol_oracle):
     model = sb.load(SMALL.id, device="cpu", kernel=kernel)
     assert isinstance(model, Llama)

@@ -5,7 +5,7 @@ import torch
 
 import specbook as sb
 from specbook import scratch, teach
-from specbook.heads.file import KINDS
+from specbook.drafters.kinds import KINDS
 from specbook.heads.identity import Identity
 from specbook.scratch import Chance, Sampling, collect, generate, speculate, speculate_tree
 from specbook.teach.heads import as_scratch

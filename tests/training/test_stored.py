@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import specbook as sb
-from specbook.heads.file import load_head
+from specbook.drafters.kinds import load_head
 from specbook.training.corpus import Corpus
 from specbook.training.run import accelerator_for
 from specbook.training.trainer import Settings, Trainer, new_head
@@ -33,8 +33,12 @@ def test_stored_texts_need_no_writing_again(corpus):
         torch.testing.assert_close(hidden.float(), wanted, atol=0.02, rtol=0.01)
 
 
-@pytest.mark.parametrize("kind", ["mtp", "medusa", "block"])
+@pytest.mark.parametrize("kind", ["mtp", "medusa", "block", "eagle3"])
 def test_a_stored_checkpoint_trains_on_to_the_stored_head(kind, corpus):
+    if kind == "eagle3":
+        shape = {"length": 16, "rows": 4, "with_taps": True}
+        corpus = Corpus(corpus.target, STORED / "tapped-texts", 64, PROMPTS, **shape)
+        assert corpus.missing() == []
     settings = Settings(kind, depth=2, epochs=4, batch_tokens=64)
     accelerator = accelerator_for(torch.device("cpu"))
     trainer = Trainer(new_head(corpus, settings), corpus, settings, accelerator)

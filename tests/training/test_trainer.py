@@ -7,12 +7,12 @@ import torch
 from torch.nn.utils import parameters_to_vector
 
 import specbook as sb
-from specbook.kernels.linear import KERNELS
+from specbook.backends.backend import BACKENDS
+from specbook.heads.texts import Texts
 from specbook.training.corpus import Corpus
 from specbook.training.muon import orthogonalised
 from specbook.training.objective import agreement
 from specbook.training.run import accelerator_for, write_missing
-from specbook.training.texts import Texts
 from specbook.training.trainer import Settings, Trainer, new_head
 from support import HEAD_DRAFTERS, every_head, random_head, saved, tiny_module
 
@@ -58,7 +58,7 @@ def trained(request, corpus):
 
 
 @every_head
-@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("kernel", BACKENDS)
 def test_every_parameter_gets_a_gradient(kind, kernel, tiny_llama, tmp_path):
     target = sb.load(tiny_llama[0], device="cpu", kernel=kernel)
     trainer = trainer_for(corpus_of(target, tmp_path, with_taps=True), kind=kind)

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 import specbook as sb
+from specbook.backends.cuda import acceptance, growth
 from specbook.core import loop
 from specbook.core.acceptance import residual
 from specbook.core.cache import SlotTree
-from specbook.gpu import acceptance, growth
 from specbook.verify import outcomes
 from support import Proposing
 

@@ -3,12 +3,12 @@ import json
 import pytest
 import torch
 
+from specbook.backends.cuda import acceptance
 from specbook.bench import pass_report
 from specbook.bench.pass_report import PassReport, PassRun
 from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli import bench_passes, main
 from specbook.core.cache import Cache
-from specbook.gpu import acceptance
 from specbook.models import random_llama
 from specbook.models.placement import place
 from specbook.verify import selfcheck

@@ -22,22 +22,14 @@ from specbook.api.job import make_job
 from specbook.api.prompt import Tools
 from specbook.core import Drafter, Model, Sampling
 from specbook.core.arguments import whole_number
-from specbook.drafters.block import BlockDrafter
-from specbook.drafters.eagle3 import Eagle3Drafter
 from specbook.drafters.head import HeadDrafter
-from specbook.drafters.medusa import MedusaDrafter
+from specbook.drafters.kinds import KINDS, best_shipped_head, read_any_head
 from specbook.drafters.model import ModelDrafter
-from specbook.drafters.mtp import MTPDrafter
-from specbook.drafters.policy.auto import best_shipped_head
 from specbook.heads.head import Head
-from specbook.heads.published import read_any_head
 from specbook.prompts.entries import Prompts, entries_in
 from specbook.prompts.entry import Entry
 from specbook.timing import machine
 
-HEAD_DRAFTERS = {
-    kind.kind: kind for kind in (Eagle3Drafter, MTPDrafter, BlockDrafter, MedusaDrafter)
-}
 USUAL_PROMPT_TOKENS = 170
 """Where prompts are longer, it measures fewer, down to half of the sample, to save time."""
 
@@ -117,6 +109,7 @@ def advise(
         confirmation=deciding,
         last_load=last_gainful_load([each for each in candidates if each.method in family], curve),
         temperature=float(temperature),
+        vocab_sizes={name: model.vocab_size for name, model in models.items()},
         other_races=[each for each in confirmations if each is not deciding],
     )
 
@@ -198,6 +191,6 @@ def _head_drafter(target: Model, head: str | Path | Head | None) -> HeadDrafter 
     if not isinstance(head, str | Path | Head):
         raise ValueError(f"head must be a head's file, not {type(head).__name__}")
     head = head if isinstance(head, Head) else read_any_head(head, target)
-    drafter = HEAD_DRAFTERS[head.kind](head)  # type: ignore[arg-type]
+    drafter = KINDS[head.kind](head)
     drafter.check(target)
     return drafter

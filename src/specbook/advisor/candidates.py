@@ -19,6 +19,7 @@ from specbook.drafters.head import HeadDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.ngram import NGramDrafter
 from specbook.drafters.policy.auto import auto_drafter
+from specbook.drafters.policy.by_seed import BySeed
 from specbook.timing.clock import timed
 from specbook.timing.passes import along
 
@@ -31,11 +32,10 @@ def free_candidates(
     """The methods that need no second model."""
     for k in DEPTHS:
         yield _simulated(work, "ngram", NGramDrafter(k), answers)
-        if heads and (heads.any_depth or k <= heads.head.depth):
-            drafter = type(heads)(heads.head, k)
-            drafter.runners = heads.runners  # One copy of the head serves every depth.
+        if heads and (heads.head.guesses_any_depth or k <= heads.head.depth):
+            drafter = heads.with_settings(k)
             simulate(work.target, drafter, answers[0], work.limit)  # A warm-up.
-            yield _simulated(work, heads.kind, drafter, answers, shared_cost=curve)
+            yield _simulated(work, heads.head.kind, drafter, answers, shared_cost=curve)
 
 
 def model_candidates(
@@ -56,8 +56,9 @@ def model_candidates(
 
     for k in DEPTHS:
         yield _simulated(work, "model", ModelDrafter(draft, k), answers, curve, partial(replay, k))
-    if isinstance(tuned := auto_drafter(work.target, draft), CascadeDrafter):
-        yield _simulated(work, "auto", tuned, answers)
+    auto = auto_drafter(work.target, draft)
+    if isinstance(auto, BySeed) and isinstance(auto.unseeded, CascadeDrafter):
+        yield _simulated(work, "auto", auto.unseeded, answers)
 
 
 def own_candidate(

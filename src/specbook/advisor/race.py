@@ -45,6 +45,7 @@ def _heat(work: Workload, drafter: Drafter, prompt: list[int], seed: int) -> Hea
         max_new_tokens=limit,
         temperature=sampling.temperature,
         seed=seed,
+        may_use_clock=True,
     )
     # Sampled texts differ. To compare equal work, plain decoding writes as many tokens as we do.
     jobs = {

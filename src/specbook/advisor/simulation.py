@@ -16,10 +16,8 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from specbook.advisor.hindsight import Hindsight, WatchedSampling
 from specbook.api.job import make_job
-from specbook.core import ROOT, Draft, Drafter, Model, Output, Row, Sampling, Verification
-from specbook.core.loop import HOST
-from specbook.drafters.eagle3 import TappedPass
-from specbook.models.taps import TappedLlama
+from specbook.core import ROOT, Draft, Drafter, Model, Output, Row, Sampling
+from specbook.core.host import HOST
 from specbook.timing.clock import timed
 
 _taps = WeakTensorKeyDictionary()
@@ -58,43 +56,46 @@ class SimulatedRound(NamedTuple):
 def simulate(
     target: Model, drafter: Drafter, answer: Transcript, limit: int
 ) -> list[SimulatedRound]:
-    """The rounds of a `drafter` that reads the text or the target's states, but not its logits."""
-    row = make_job(target, [answer.prompt], drafter, max_new_tokens=limit).row(0, 0)
-    text, no_logits, rounds = answer.prompt + answer.tokens, torch.empty(0), []
+    """The rounds of a `drafter` that reads only the text and the target's states."""
     if len(answer.tokens) == 1:
         return []
-    if hindsight := answer.hindsight():
-        row.chance, row.call.backend = hindsight, HOST
-        row.call.sampling = WatchedSampling(answer.temperature, watcher=hindsight.guess_after)
-    row.tokens.append(answer.tokens[0])
-    tapping = row.call.state.get(TappedPass)
-    if tapping:
-        taps = _taps_along(tapping.target, answer)
-        tapping.taps[0] = taps[: len(answer.prompt)]
+    row = make_job(target, [answer.prompt], drafter, max_new_tokens=limit).row(0, 0)
+    hindsight = answer.hindsight()
+    if hindsight:
+        row.chance = hindsight
+        row.sampling = WatchedSampling(answer.temperature, watcher=hindsight.guess_after)
+        row.call.picker = HOST
+
+    text = answer.prompt + answer.tokens
+    hidden = list(answer.hidden)
+    taps = list(_taps_along(target, row.call.taps, answer)) if row.call.taps else []
+
+    def write_up_to(length: int) -> None:
+        row.tokens = text[:length]
+        row.hidden = hidden[: length - 1]
+        row.taps = taps[: length - 1]
+
+    write_up_to(len(answer.prompt) + 1)
+    no_logits = torch.empty(0)
     drafter.start(row, Output(no_logits, answer.hidden[: len(answer.prompt)]))
     longest = min(len(answer.prompt) + limit, target.context_length)
-    while (known := len(row.tokens)) < len(text):
+    rounds = []
+    while len(row.tokens) < len(text):
+        known = len(row.tokens)
         budget = min(longest - known - 1, drafter.max_nodes)
         draft, seconds = timed(partial(drafter.propose, row, budget), target.device)
         path = path_along(draft, text[known:])
-        row.tokens += text[known : known + len(path) + 1]
         examined = min(draft.examined(path), len(text) - known)
         rounds.append(SimulatedRound(len(draft), examined, len(path), seconds))
-        if len(row.tokens) < len(text):
-            # A kept node's state lies in the answer. No drafter reads the others.
-            places = [len(draft.path_to(n)) * (n in path) for n in range(ROOT, len(draft))]
-            hidden = answer.hidden[tokens := [known - 1 + place for place in places]]
-            if tapping:
-                tapping.taps[0] = taps[tokens]
-            drafter.observe(row, Verification(draft, path, no_logits, hidden))
+        write_up_to(known + len(path) + 1)
     return rounds
 
 
-def _taps_along(target: TappedLlama, answer: Transcript) -> Tensor:
+def _taps_along(target: Model, taps: tuple[int, ...], answer: Transcript) -> Tensor:
     """[prompt + tokens - 1, 3 * width], for an EAGLE-3 head. It takes one pass for each answer."""
     if answer.hidden not in _taps:
         read = answer.prompt + answer.tokens[:-1]
-        _taps[answer.hidden] = target.split(target.forward(read, scored=1).hidden)[1]
+        _taps[answer.hidden] = target.forward(read, scored=1, taps=taps).taps
     return _taps[answer.hidden]
 
 

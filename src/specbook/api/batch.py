@@ -23,21 +23,25 @@ class Turn(NamedTuple):
 def schedule(job: Job) -> Iterator[list[Turn]]:
     """Write all of the job's texts, and yield the turns of each pass of the target."""
     cache = job.call.cache
-    waiting = deque(request for request, limit in enumerate(job.limits) if limit)
-    running: dict[Row, int] = {}
+    waiting = deque(number for number, request in enumerate(job.requests) if request.limit)
+    free = set(range(len(cache.trees)))
+    running: dict[Row, int] = {}  # Each row in flight, and the number of its request.
     while waiting or running:
-        free = set(range(len(cache.trees))) - {row.index for row in running}
         if waiting and free:
             # A prompt gets a pass of its own: beside it, every other row would be mostly padding.
             request = waiting.popleft()
-            rows = [job.row(request, min(free))]
-            running[rows[0]] = request
-            records = [prefill(rows[0], job.drafter)]
+            row = job.row(request, min(free))
+            free.remove(row.index)
+            running[row] = request
+            rows = [row]
+            records = [prefill(row, job.drafter)]
         else:
             rows = list(running)
             records = run_round(rows, job.drafter)
         yield [Turn(running[row], row.index, each) for row, each in zip(rows, records, strict=True)]
+
         for row in rows:
             if row.stopper.finish_reason:
                 del running[row]
                 cache.rollback(0, row.index)
+                free.add(row.index)

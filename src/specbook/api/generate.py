@@ -5,13 +5,12 @@ from typing import Any
 
 from specbook.api.batch import schedule
 from specbook.api.job import EndTokens, make_job
-from specbook.api.prompt import Prompt
+from specbook.api.prompt import Prompt, Tools
 from specbook.api.result import Result
-from specbook.api.resume import ResumingPasses
 from specbook.core import Chance, Drafter, Model, Round, Rule
 from specbook.core.loop import decode
 from specbook.core.prefix import PrefixCache
-from specbook.core.sampling import LogitsProcessor
+from specbook.core.processors import LogitsProcessor
 
 
 def generate(
@@ -32,6 +31,8 @@ def generate(
     logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
     logprobs: bool = False,
     cache: PrefixCache | None = None,
+    tools: Tools | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> Result:
     """Write the text that `target` would write after `prompt`, sooner if `drafter` guesses well.
 
@@ -49,10 +50,12 @@ def generate(
         eos_token_id: The end tokens: the model's own, an id, a list of ids, or None for none.
         rule: The acceptance rule. None is the greedy rule at temperature 0, else the sampling one.
         min_p: Sample among the tokens that are at least this share as likely as the likeliest.
-        logits_processor: One or more functions of `(input_ids, scores)`, as in `transformers`. They
-            see guesses that are then dropped, so their answer must depend on `input_ids` alone.
+        logits_processor: One or more functions of `(input_ids, scores)`, as in `transformers`. Each
+            is called once for each token written, in order, so it may keep state.
         logprobs: Record the target's log-probability of each new token.
         cache: A `PrefixCache`, to skip whatever start of the prompt the last call with it read.
+        tools: The tools that a chat's template is to describe to the model.
+        chat_template_kwargs: Further settings of that template, such as `enable_thinking`.
     """
     return Result(list(stream(**locals())), target.tokenizer)
 
@@ -75,12 +78,13 @@ def stream(
     logits_processor: LogitsProcessor | Sequence[LogitsProcessor] | None = None,
     logprobs: bool = False,
     cache: PrefixCache | None = None,
+    tools: Tools | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
 ) -> Iterator[Round]:
     """Like `generate`, but yield each `Round` as it ends. Their `.text` joins into the text."""
     arguments = {name: value for name, value in locals().items() if name != "prompt"}
     job = make_job(prompts=[prompt], **arguments)
-    rounds = decode(job.row(request=0, index=0), job.drafter)
-    return rounds if cache is None else job.call.state[ResumingPasses].follow(rounds)
+    return decode(job.row(request=0, index=0), job.drafter)
 
 
 def generate_batch(
@@ -102,7 +106,7 @@ def generate_batch(
     if options.get("cache") is not None:
         raise ValueError("cache holds one text, so it is for generate and stream, and not a batch")
     job = make_job(target, list(prompts), drafter, max_rows=max_rows, **options)
-    results = [Result([], target.tokenizer) for _ in job.prompts]
+    results = [Result([], target.tokenizer) for _ in job.requests]
     for turns in schedule(job):
         for turn in turns:
             results[turn.request].rounds.append(turn.record)

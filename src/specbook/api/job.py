@@ -1,10 +1,10 @@
 """From a caller's arguments to work that the loop can run. Every argument is checked here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from specbook.api.prompt import Prompt, encode, is_chat
-from specbook.api.resume import passes_of
+from specbook.api.prompt import Prompt, Tools, encode, is_chat
+from specbook.backends.cuda.picker import picker_for
 from specbook.core import Cache, Call, Chance, Drafter, Model, Row, Rule, Sampling, require_model
 from specbook.core.acceptance import accept_greedy, accept_sampled
 from specbook.core.arguments import as_list, token_id, whole_number
@@ -12,11 +12,24 @@ from specbook.core.chance import SeededChance
 from specbook.core.drafter import NoDrafter
 from specbook.core.prefix import PrefixCache
 from specbook.core.stopping import Stopper
-from specbook.gpu.backend import backend_for
 
 EndTokens = int | Sequence[int] | Literal["model"] | None
-MOST_RESERVED = 65_536
-"""The most slots that a drafter of one's own may have the cache reserve."""
+MOST_NODES = 65_536
+"""The largest draft that a drafter of one's own may say that it makes."""
+
+
+class Request(NamedTuple):
+    """One text that is wanted.
+
+    Attributes:
+        prompt: The ids that the target reads.
+        limit: The most tokens to write, which the context has room for.
+        is_answer: True if the text is a new message of a chat, and does not continue the prompt's.
+    """
+
+    prompt: list[int]
+    limit: int
+    is_answer: bool
 
 
 class Job(NamedTuple):
@@ -24,24 +37,25 @@ class Job(NamedTuple):
 
     call: Call
     drafter: Drafter
-    prompts: list[list[int]]
-    limits: list[int]
+    requests: list[Request]
     seed: int | Chance | None
     end_tokens: set[int]
     stop_strings: list[str]
-    chats: list[bool]
 
     def row(self, request: int, index: int) -> Row:
-        """Start on prompt number `request`, in row `index` of the call's caches."""
-        chance = self.seed
-        if not isinstance(chance, Chance):
-            chance = SeededChance(None if chance is None else chance + request)
+        """Start on request number `request`, in row `index` of the call's caches."""
+        prompt, limit, is_answer = self.requests[request]
+        if isinstance(self.seed, Chance):
+            chance = self.seed
+        else:
+            chance = SeededChance(None if self.seed is None else self.seed + request)
         tokenizer = self.call.target.tokenizer
-        continues = () if self.chats[request] else self.prompts[request]
-        stopper = Stopper(
-            self.limits[request], self.end_tokens, self.stop_strings, tokenizer, continues
-        )
-        return Row(self.call, index, list(self.prompts[request]), chance, stopper)
+        continues = () if is_answer else prompt
+        stopper = Stopper(limit, self.end_tokens, self.stop_strings, tokenizer, continues)
+        sampling = self.call.sampling
+        if len(self.requests) > 1:
+            sampling = sampling.with_unused_processors()
+        return Row(self.call, index, list(prompt), sampling, chance, stopper)
 
 
 def make_job(
@@ -57,72 +71,92 @@ def make_job(
     rule: Rule | None = None,
     logprobs: bool = False,
     cache: PrefixCache | None = None,
+    tools: Tools | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     is_dry_run: bool = False,
+    may_use_clock: bool = False,
     **sampling_settings: Any,
 ) -> Job:
-    """`generate` and `generate_batch` explain the arguments."""
+    """`generate` and `generate_batch` explain the arguments, but for the last two.
+
+    Args:
+        is_dry_run: As in `Call`.
+        may_use_clock: Let drafters follow the clock in spite of a seed, as they do with none. A
+            benchmark has a seed, but wants to time what users get.
+    """
     require_model("target", target)
-    drafter = NoDrafter() if drafter is None else drafter
-    if not isinstance(drafter, Drafter):
-        kind = type(drafter).__name__
-        raise ValueError(f"drafter must be a Drafter, such as sb.ModelDrafter(model), not {kind}")
+    drafter = _checked_drafter(drafter)
     sampling = Sampling(**sampling_settings)
-    backend = backend_for(target, sampling, rule)
-    if rule is None:
-        rule = accept_greedy if sampling.greedy else accept_sampled
-    if not callable(rule):
+    if not (rule is None or callable(rule)):
         raise ValueError(f"rule must be a function of (draft, target_probs, chance), not {rule!r}")
     if not isinstance(logprobs, bool):
         raise ValueError(f"logprobs must be True or False, not {logprobs!r}")
     if not isinstance(cache, PrefixCache | None):
         raise ValueError(f"cache must be an sb.PrefixCache(), not {type(cache).__name__}")
-    if not (seed is None or isinstance(seed, Chance)):
+    if not isinstance(seed, Chance | None):
         seed = whole_number("seed", seed, at_least=0)
-    limit = whole_number("max_new_tokens", max_new_tokens, at_least=0)
-    rows = max(min(whole_number("max_rows", max_rows, at_least=1), len(prompts)), 1)
-    ends, stops = _end_tokens(target, eos_token_id), _stop_strings(target, stop)
-    if isinstance(eos_token_id, str) and target.tokenizer is not None:  # The model's own endings.
-        stops += target.stop_strings
-    whole_number("the drafter's max_nodes", drafter.max_nodes, at_least=0, at_most=MOST_RESERVED)
-    encoded = []
+    max_new_tokens = whole_number("max_new_tokens", max_new_tokens, at_least=0)
+    max_rows = whole_number("max_rows", max_rows, at_least=1)
+    end_tokens, stop_strings = _endings(target, eos_token_id, stop)
+
+    requests = []
     for number, prompt in enumerate(prompts):
         try:
-            encoded.append(encode(target, prompt))
+            ids = encode(target, prompt, tools=tools, chat_template_kwargs=chat_template_kwargs)
         except ValueError as error:
-            raise ValueError(f"prompts[{number}]: " * (len(prompts) > 1) + str(error)) from None
+            place = f"prompts[{number}]: " if len(prompts) > 1 else ""
+            raise ValueError(f"{place}{error}") from None
+        limit = min(max_new_tokens, target.context_length - len(ids))
+        requests.append(Request(ids, limit, is_chat(prompt)))
+
+    if sampling.keeps_state:  # A function's state cannot be copied, so texts must not overlap.
+        max_rows = 1
+    rows = min(max_rows, max(len(requests), 1))
     if rows > 1:
         target.check_trees()
     drafter.check(target)
 
-    limits = [min(limit, target.context_length - len(tokens)) for tokens in encoded]
-    longest = min(max(map(len, encoded), default=1) + limit, target.context_length)
+    longest = max((len(each.prompt) + each.limit for each in requests), default=1)
+    usual_rule = accept_greedy if sampling.greedy else accept_sampled
     call = Call(
         target,
         Cache(longest + drafter.max_nodes, rows),
         sampling,
-        rule,
-        backend,
-        verify=target.forward_rows,
+        usual_rule if rule is None else rule,
+        picker_for(target, sampling, rule),
         prefixes=cache,
         wants_logprobs=logprobs,
         is_dry_run=is_dry_run,
+        is_repeatable=seed is not None and not may_use_clock,
     )
-    call.verify = passes_of(target, call)
     drafter.before_prefill(call)
-    return Job(call, drafter, encoded, limits, seed, ends, stops, list(map(is_chat, prompts)))
+    return Job(call, drafter, requests, seed, end_tokens, stop_strings)
 
 
-def _end_tokens(target: Model, given: EndTokens) -> set[int]:
-    if isinstance(given, str) and given == "model":
-        return set(target.eos_token_ids)
-    return {token_id("eos_token_id", token, target.vocab_size) for token in as_list(given)}
+def _checked_drafter(drafter: Drafter | None) -> Drafter:
+    if drafter is None:
+        return NoDrafter()
+    if not isinstance(drafter, Drafter):
+        kind = type(drafter).__name__
+        raise ValueError(f"drafter must be a Drafter, such as sb.ModelDrafter(model), not {kind}")
+    whole_number("the drafter's max_nodes", drafter.max_nodes, at_least=0, at_most=MOST_NODES)
+    return drafter
 
 
-def _stop_strings(target: Model, given: str | Sequence[str] | None) -> list[str]:
-    stops = as_list(given)
-    for stop in stops:
-        if not isinstance(stop, str) or not stop:
-            raise ValueError(f"stop must hold strings that are not empty, not {stop!r}")
-    if stops and target.tokenizer is None:
+def _endings(
+    target: Model, eos_token_id: EndTokens, stop: str | Sequence[str] | None
+) -> tuple[set[int], list[str]]:
+    """The tokens and the strings that end a text."""
+    stop_strings = as_list(stop)
+    for each in stop_strings:
+        if not isinstance(each, str) or not each:
+            raise ValueError(f"stop must hold strings that are not empty, not {each!r}")
+    if stop_strings and target.tokenizer is None:
         raise ValueError(f"stop needs text, but {target.name} has no tokenizer")
-    return stops
+
+    if isinstance(eos_token_id, str) and eos_token_id == "model":
+        if target.tokenizer is not None:
+            stop_strings += target.stop_strings
+        return set(target.eos_token_ids), stop_strings
+    given = as_list(eos_token_id)
+    return {token_id("eos_token_id", each, target.vocab_size) for each in given}, stop_strings

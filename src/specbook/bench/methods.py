@@ -10,9 +10,9 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from specbook.backends.cuda.launcher import GraphLauncher
 from specbook.bench.runs import PLAIN, Counts, Run, Split
 from specbook.core import Drafter, Model
-from specbook.gpu.launcher import GraphLauncher
 from specbook.timing import machine
 from specbook.timing.clock import in_turn, timed
 from specbook.timing.timeline import timed_generate
@@ -68,6 +68,7 @@ def run_benchmark(
             max_new_tokens=length,
             temperature=temperature,
             seed=seed,
+            may_use_clock=True,
             is_dry_run=is_dry_run,
         )
         result, tokens = timeline.result, timeline.result.tokens

@@ -7,7 +7,7 @@ from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_model_arguments, load_model, say
 from specbook.core.arguments import real_number, whole_number
-from specbook.heads.file import load_head
+from specbook.drafters.kinds import load_head
 from specbook.heads.published import is_published
 from specbook.profiles import choose_profile
 from specbook.prompts.entries import entries_in

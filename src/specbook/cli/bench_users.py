@@ -3,12 +3,12 @@
 import argparse
 from statistics import mean
 
+from specbook.backends.cuda.launcher import GraphLauncher
 from specbook.bench.load import DEPTHS, contenders, measure_load
 from specbook.bench.load_report import LoadReport
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, refuse_options, say
-from specbook.gpu.launcher import GraphLauncher
 from specbook.models.placement import dtype_name, free_bytes
 from specbook.profiles import SMALL
 from specbook.timing.passes import cache_bytes_per_token, known_curve

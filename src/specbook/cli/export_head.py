@@ -5,9 +5,10 @@ from pathlib import Path
 
 from specbook.api.view import printable
 from specbook.cli.pair import say
+from specbook.drafters.kinds import load_head, read_any_head
 from specbook.heads.export import check_exportable, check_folder, export_head
-from specbook.heads.file import load_head, shipped_path
-from specbook.heads.published import is_published, read_published
+from specbook.heads.file import shipped_for
+from specbook.heads.published import is_published
 from specbook.models.load import load
 
 
@@ -22,11 +23,13 @@ def run(options: argparse.Namespace) -> int:
     from specbook.models.checkpoint import Checkpoint  # Late, because it imports transformers.
 
     check_folder(folder := Path(options.out).expanduser().resolve())
-    source = shipped_path("eagle3") if options.head == "shipped" else options.head
-    ours = None if is_published(source) else check_exportable(load_head(source))
+    is_shipped = options.head == "shipped"
+    if not is_shipped and not is_published(options.head):
+        check_exportable(load_head(options.head))  # Before the target, which takes a while to load.
     say(f"Loading {options.target} ...")
     target = load(options.target, device="cpu")
-    head = ours or read_published(source, target)
+    source = shipped_for(target, "eagle3") if is_shipped else options.head
+    head = read_any_head(source, target)
     export_head(head, target, folder, Checkpoint(options.target).stored_dtype)
     print(printable(f"Wrote {options.out}: an EAGLE-3 head for {target.name}."))
     return 0

@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> int:
     on_terminal = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     coloured = options.color == "always" or (options.color == "auto" and on_terminal)
     if coloured:
-        say("Key: " + "  ".join(ansi_span(role, label) for role, label in LEGEND.items()) + "\n")
+        key = "  ".join(ansi_span(role, label) for role, label in LEGEND.items())
+        print(f"Key: {key}\n", file=sys.stderr)
 
     def print_round(so_far: Timeline) -> None:
         record = so_far.result.rounds[-1]

@@ -4,11 +4,12 @@ import argparse
 import sys
 from collections.abc import Iterable, Mapping
 
+from specbook.api.view import printable
+from specbook.backends.backend import BACKENDS
 from specbook.cli.drafters import Choice
 from specbook.core import Drafter, Model
 from specbook.core.arguments import whole_number
 from specbook.drafters.model import refuse_other_tokenizer
-from specbook.kernels.linear import KERNELS
 from specbook.models.load import load
 from specbook.models.placement import PRECISIONS
 from specbook.profiles import LARGE, SMALL, choose_profile
@@ -33,7 +34,7 @@ def add_model_arguments(group: argparse._ArgumentGroup) -> None:
 def add_placement_arguments(group: argparse._ArgumentGroup) -> None:
     group.add_argument("--device", help="cpu, cuda or mps (default: the best here)")
     group.add_argument("--dtype", choices=PRECISIONS, help="(default: the best here)")
-    group.add_argument("--kernel", choices=KERNELS, help="(default: tuned, where it can run)")
+    group.add_argument("--kernel", choices=BACKENDS, help="(default: tuned, where it can run)")
 
 
 def fill_in_defaults(
@@ -105,4 +106,4 @@ def load_drafters(
 
 def say(message: str) -> None:
     """Report progress, apart from the command's output."""
-    print(message, file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)

@@ -6,11 +6,14 @@ import shlex
 from dataclasses import fields
 from pathlib import Path
 
+import torch
+
+from specbook.api.view import printable
 from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.pair import add_placement_arguments, say
 from specbook.core.arguments import real_number, whole_number
-from specbook.heads.eagle3 import usual_wiring
-from specbook.heads.file import KINDS, save_head
+from specbook.drafters.kinds import KINDS
+from specbook.heads.file import save_head
 from specbook.models.load import load
 from specbook.models.placement import choose_device
 from specbook.profiles import SMALL
@@ -74,11 +77,19 @@ def run(options: argparse.Namespace) -> int:
     target = load(options.target, device=device, dtype=options.dtype, kernel=options.kernel)
 
     prompts = [entry.as_request(target) for entry in entries] if entries else None
-    shape = {"length": options.length, "rows": options.rows, "with_taps": settings.kind == "eagle3"}
-    corpus = Corpus(target, data, options.tokens, prompts, seed=options.seed, **shape, **keywords)
+    corpus = Corpus(
+        target,
+        data,
+        options.tokens,
+        prompts,
+        length=options.length,
+        rows=options.rows,
+        seed=options.seed,
+        with_taps=settings.head_class.reads_taps,
+        **keywords,
+    )
     settings.check_length(corpus.recipe.length)
-    if corpus.taps:
-        usual_wiring(corpus.identity.width, corpus.taps)
+    settings.head_class.untrained(target, torch.arange(1), settings.depth)  # It may be refused.
     if checkpoint.exists():  # Before the writing, which may take hours.
         check_checkpoint(checkpoint, corpus, settings)
     write_missing(corpus, accelerator, tell)
@@ -91,8 +102,8 @@ def run(options: argparse.Namespace) -> int:
         checkpoint.unlink()
         score = Agreement(**head.record["held_out"])
         print(f"Held-out acceptance by depth: {score}, from {score.examined[0]:,} drafts")
-        print(f"Saved {out}: {head.parameter_count / 1e6:.1f}M parameters.")
-        print(f"The texts in {data} can be deleted, or kept for another head.")
+        print(printable(f"Saved {out}: {head.parameter_count / 1e6:.1f}M parameters."))
+        print(printable(f"The texts in {data} can be deleted, or kept for another head."))
     accelerator.end_training()
     return 0
 

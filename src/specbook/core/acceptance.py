@@ -12,6 +12,7 @@ from torch import Tensor
 
 from specbook.core.chance import Chance
 from specbook.core.draft import ROOT, Draft
+from specbook.core.layout import is_chain
 
 
 class Verdict(NamedTuple):
@@ -44,7 +45,8 @@ def accept_sampled(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdic
     while True:
         wanted = target_probs[node + 1]
         for child in draft.children(node):
-            token, draft_probs = draft.tokens[child], draft.proposal(child, like=wanted)
+            token = draft.tokens[child]
+            draft_probs = draft.proposal(child, like=wanted)
             if chance.bernoulli(float(wanted[token] / draft_probs[token])):
                 break
             wanted = residual(wanted, draft_probs)
@@ -59,25 +61,30 @@ def accept_block(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdict:
 
     From Sun and others, "Block Verification Accelerates Speculative Decoding" (arXiv 2403.10444).
     """
-    if list(draft.parents) != list(range(ROOT, len(draft) - 1)):
+    if not is_chain(draft.parents):
         raise ValueError("block verification judges a chain of guesses, and this draft is a tree")
     draft_probs = [draft.proposal(node, like=target_probs[0]) for node in range(len(draft))]
 
     # survival[i] is to be the chance that the first i guesses are all kept.
     survival = [1.0]
     for i, token in enumerate(draft.tokens):
-        survival.append(
-            min(1.0, survival[i] * float(target_probs[i, token] / draft_probs[i][token]))
-        )
+        ratio = float(target_probs[i, token] / draft_probs[i][token])
+        survival.append(min(1.0, survival[i] * ratio))
 
     if chance.bernoulli(survival[-1]):
-        return Verdict(list(range(len(draft))), chance.categorical(target_probs[-1]))
+        every_node = list(range(len(draft)))
+        return Verdict(every_node, chance.categorical(target_probs[-1]))
+
+    # Otherwise try ever shorter starts. Each is kept as often as the longer ones left it owed.
     for kept in reversed(range(len(draft))):
         owed = survival[kept] * target_probs[kept]
         shortfall = float((owed - draft_probs[kept]).clamp(min=0).sum())
-        if survival[kept] == 1 or chance.bernoulli(shortfall / (shortfall + 1 - survival[kept])):
+        if survival[kept] == 1:
             break
-    return Verdict(list(range(kept)), chance.categorical(residual(owed, draft_probs[kept])))
+        if chance.bernoulli(shortfall / (shortfall + 1 - survival[kept])):
+            break
+    token = chance.categorical(residual(owed, draft_probs[kept]))
+    return Verdict(list(range(kept)), token)
 
 
 def residual(target_probs: Tensor, draft_probs: Tensor) -> Tensor:

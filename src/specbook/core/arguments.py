@@ -38,6 +38,8 @@ def real_number(
 
 def token_id(name: str, value: object, vocab_size: int) -> int:
     """Return `value` as an int, if it is an id in a vocabulary of `vocab_size` tokens."""
+    if type(value) is int and 0 <= value < vocab_size:  # The usual id needs no closer look.
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise ValueError(f"{name} holds {value!r}, which is not a token id")
     if not 0 <= int(value) < vocab_size:
@@ -49,4 +51,6 @@ def as_list(given: object) -> list[Any]:
     """One value, several or None, as a list."""
     if given is None:
         return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [given]

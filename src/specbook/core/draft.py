@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from specbook.core.layout import as_chain
 from specbook.core.sampling import one_hot
 
 Probs = Sequence[Tensor | None]
@@ -40,7 +41,7 @@ class Draft:
     @classmethod
     def chain(cls, tokens: Sequence[int], probs: Probs | None = None) -> "Draft":
         """Guesses that follow one another. Leave out `probs` if they were chosen, not sampled."""
-        return cls.tree(tokens, range(ROOT, len(tokens) - 1), probs)
+        return cls.tree(tokens, as_chain(len(tokens)), probs)
 
     @classmethod
     def tree(
@@ -60,7 +61,9 @@ class Draft:
     def proposal(self, node: int, like: Tensor) -> Tensor:
         """The distribution [vocab] behind `node`, stored `like` another. One-hot if chosen."""
         probs = self.probs[node]
-        return one_hot(self.tokens[node], like) if probs is None else probs.to(like)
+        if probs is None:
+            return one_hot(self.tokens[node], like)
+        return probs.to(like)
 
     def path_to(self, node: int) -> list[int]:
         """The nodes on the way from the root to `node`, itself included."""
@@ -76,10 +79,15 @@ class Draft:
 
     def examined(self, path: Sequence[int]) -> int:
         """How many positions had a guess judged, if `path` was kept and the text went on."""
-        return len(path) + bool(self.children(path[-1] if path else ROOT))
+        last_kept = path[-1] if path else ROOT
+        if self.children(last_kept):  # Those were all rejected.
+            return len(path) + 1
+        return len(path)
 
     def cut_to_depth(self, depth: int) -> "Draft":
         """This draft without the nodes that lie deeper than `depth`."""
+        if len(self) <= depth:  # With so few guesses it cannot be too deep.
+            return self
         kept = [node for node in range(len(self)) if len(self.path_to(node)) <= depth]
         if len(kept) == len(self):
             return self

@@ -6,12 +6,13 @@ It knows when a drafter is called and what it is shown, and nothing of how it gu
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from specbook.core.draft import Draft
-from specbook.core.model import Model, Output
+from specbook.core.feed import Output
+from specbook.core.model import Model
 from specbook.core.row import Call, Row
 
 
@@ -46,20 +47,13 @@ class Drafter(ABC):
     """
 
     max_nodes: int = 64
-    """The most guesses in one draft. The target's cache reserves room for them."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        # An inherited `propose_rows` would never call a newer `propose`.
-        newest = next(vars(k) for k in cls.__mro__ if vars(k).keys() & {"propose", "propose_rows"})
-        if "propose_rows" not in newest and cls.propose_rows is not Drafter.propose_rows:
-            cls.propose_rows = _propose_unbatched  # type: ignore[method-assign, assignment]
+    """The most guesses in one draft. The target's cache allows room for them."""
 
     def check(self, target: Model) -> None:  # noqa: B027
         """Raise a `ValueError` if this drafter cannot serve `target`. Called before any work."""
 
     def before_prefill(self, call: Call) -> None:  # noqa: B027
-        """Meet a call, before the target's first pass. This is the time to wrap its `verify`."""
+        """Meet a call, before the target's first pass. This is the time to ask for taps."""
 
     def start(self, row: Row, prompt_pass: Output) -> None:  # noqa: B027
         """Meet a row. The prefill has read its prompt and added one token to `row.tokens`."""
@@ -91,11 +85,15 @@ class NoDrafter(Drafter):
         return Draft()
 
 
-def _propose_unbatched(
-    drafter: Drafter, rows: Sequence[Row], budgets: Sequence[int]
-) -> list[Draft]:
-    """`propose_rows` for a subclass whose own `propose` has cost it its parent's batching."""
-    if len(rows) > 1:
-        loss = f"{type(drafter).__name__} overrides propose, so it drafts one row at a time"
-        warnings.warn(f"{loss}: override propose_rows instead", stacklevel=2)
-    return Drafter.propose_rows(drafter, rows, budgets)
+def ask_for_drafts(drafter: Drafter, rows: Sequence[Row], budgets: Sequence[int]) -> list[Draft]:
+    """A draft for each row, from whichever of the drafter's two methods was written last."""
+    for kind in type(drafter).__mro__:
+        if "propose_rows" in vars(kind):
+            break
+        if "propose" in vars(kind):  # An inherited `propose_rows` might never call it.
+            if len(rows) > 1 and type(drafter).propose_rows is not Drafter.propose_rows:
+                name = type(drafter).__name__
+                loss = f"{name} overrides propose, so it drafts one row at a time"
+                warnings.warn(f"{loss}: override propose_rows instead", stacklevel=2)
+            return Drafter.propose_rows(drafter, rows, budgets)
+    return drafter.propose_rows(rows, budgets)

@@ -1,82 +1,27 @@
 """What the loop asks of a model: read some tokens into a cache, and score what could come next.
 
-A subclass supplies the arithmetic, in `compute`. This module knows all that surrounds it, which is
-the same for every model: checking the ids, padding the rows, and asking the cache for a layout.
+A subclass supplies the arithmetic, in `compute`. This module has what surrounds that in every
+model: the facts about it, and the checks on what it is fed.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from specbook.core.arguments import token_id, whole_number
-from specbook.core.cache import Cache, Layout, Send
+from specbook.core.cache import Cache
+from specbook.core.feed import Feed, Output
+from specbook.core.launcher import Input, Launcher
+from specbook.core.layout import Layout, as_chain
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase as Tokenizer
-
-
-class Output(NamedTuple):
-    """What a pass returns for one row.
-
-    Attributes:
-        logits: [scored, vocab], for the token after each of the last `scored` tokens fed.
-        hidden: [tokens, width], every token's state after the model's final norm.
-    """
-
-    logits: Tensor
-    hidden: Tensor
-
-
-class Feed(NamedTuple):
-    """One row's part in a pass. The fields are the arguments of `Model.forward`."""
-
-    tokens: Sequence[int]
-    parents: Sequence[int] | None = None
-    scored: int | None = None
-
-
-Compute = Callable[[Tensor, Layout, Cache, int], tuple[Tensor, Tensor]]
-"""From inputs [rows, tokens, ...] to logits and hidden states, as `Model.compute` does."""
-
-
-class Launcher:
-    """Starts a network's passes. This one just calls them, and `gpu/launcher.py` has the other."""
-
-    def __init__(self, send: Send = torch.as_tensor) -> None:
-        self.send = send
-
-    def run(
-        self,
-        compute: Compute,
-        inputs: Mapping[int, Tensor],
-        parents: Mapping[int, Sequence[int]],
-        scored: Mapping[int, int],
-        cache: Cache,
-    ) -> dict[int, Output]:
-        """One pass over each row's `inputs` [tokens, ...]. The rest are as in `Model.forward`."""
-        first = min(inputs)
-        rows = [inputs.get(row, inputs[first][:0]) for row in range(first, max(inputs) + 1)]
-        x = pad_sequence(rows, batch_first=True, padding_side="left") if rows[1:] else rows[0][None]
-        with cache.extending(parents, x.device, self.send) as layout:
-            logits, hidden = compute(x, layout, cache, max(scored.values()))
-        return {
-            row: Output(logits[row - first, -scored[row] :], hidden[row - first, -len(fed) :])
-            for row, fed in inputs.items()
-        }
-
-    def apply(self, function: Callable[[Tensor], Tensor], x: Tensor, key: Hashable) -> Tensor:
-        """`function(x)`, for a network with no cache. Calls with one `key` do the same steps."""
-        return function(x)
-
-    def for_head(self, name: str) -> "Launcher":
-        """What starts the passes of a one-layer head that runs beside this network."""
-        return self
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -114,11 +59,85 @@ class Model(ABC):
     @abstractmethod
     def compute(
         self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         """Run `tokens` [rows, tokens] as `layout` places them, writing to `cache`.
 
         Returns logits [rows, scored, vocab] and hidden states [rows, tokens, width].
         """
+
+    def new_cache(self, capacity: int) -> Cache:
+        """An empty cache for one text of up to `capacity` tokens."""
+        return Cache(capacity)
+
+    def forward(
+        self,
+        tokens: Sequence[int],
+        cache: Cache | None = None,
+        *,
+        parents: Sequence[int] | None = None,
+        scored: int | None = None,
+        taps: Sequence[int] = (),
+    ) -> Output:
+        """Read `tokens` in one pass, after whatever `cache` holds.
+
+        Args:
+            tokens: The ids to read.
+            cache: Gains their keys and values. None reads them as a whole text.
+            parents: For a tree, the index in `tokens` that each token follows. Negative indices
+                count back into the cache. None is a chain.
+            scored: Return logits for only this many tokens at the end. None scores them all.
+            taps: Also return the states that enter these layers, which are in rising order.
+        """
+        if cache is None:
+            cache = Cache(max(len(tokens), 1))
+        feed = Feed(tokens, parents, scored, tuple(taps))
+        return self.forward_rows({0: feed}, cache)[0]
+
+    def forward_rows(self, feeds: Mapping[int, Feed], cache: Cache) -> dict[int, Output]:
+        """One pass over several rows of `cache`, each with its own feed, keyed by row."""
+        inputs = {row: self._input_of(feed, cache, row) for row, feed in feeds.items()}
+
+        # Only our own pass takes these two options, so they are given only when they are wanted.
+        options: dict[str, Hashable] = {}
+        first_feed = next(iter(feeds.values()))
+        if first_feed.taps:
+            self.check_taps(first_feed.taps)
+            options["taps"] = first_feed.taps
+        first_layer = first_feed.first_layer
+        if first_layer and all(feed.first_layer == first_layer for feed in feeds.values()):
+            options["first_layer"] = first_layer
+            for row, feed in feeds.items():
+                assert feed.states is not None
+                inputs[row] = inputs[row]._replace(values=feed.states)
+
+        return self.launcher.run(self.compute, inputs, cache, self.shortest_window, **options)
+
+    def _input_of(self, feed: Feed, cache: Cache, row: int) -> Input:
+        """`feed`, checked, with its blanks filled in and its ids on the device."""
+        tokens = self.checked_ids("tokens", feed.tokens)
+        count = len(tokens)
+        if count == 0:
+            raise ValueError("tokens is empty")
+
+        parents = as_chain(count) if feed.parents is None else feed.parents
+        if len(parents) != count:
+            raise ValueError(f"parents has {len(parents)} entries for {count} tokens")
+        length = cache.trees[row].extended(parents).trunk
+        if self.context_length < length <= cache.capacity:  # A full cache says so itself.
+            raise ValueError(f"{self.name} reads at most {self.context_length} tokens")
+
+        scored = count
+        if feed.scored is not None:
+            scored = min(whole_number("scored", feed.scored, at_least=1), count)
+        return Input(self.launcher.send(tokens, self.device), parents, scored)
+
+    def checked_ids(self, name: str, tokens: Sequence[int]) -> Sequence[int]:
+        """`tokens` as plain ids that it can read, or a `ValueError` about `name`."""
+        if hasattr(tokens, "on_device"):  # Those came from logits, and looking would mean a wait.
+            return tokens
+        return tuple(token_id(name, token, self.vocab_size) for token in tokens)
+
+    # The rest is optional. It says what else a model can do.
 
     def check_trees(self) -> None:  # noqa: B027
         """Raise a `ValueError` if it can read only one chain at a time."""
@@ -132,65 +151,31 @@ class Model(ABC):
             return False
         return True
 
+    def check_taps(self, taps: Sequence[int]) -> None:
+        """Raise a `ValueError` unless a pass can return the states that enter these layers."""
+        raise ValueError(
+            "an EAGLE-3 head reads the middle of its target, which only our own pass can show, "
+            f"and {self.name} does not run on it"
+        )
+
+    @property
+    def shortest_window(self) -> float:
+        """How far back its most short-sighted layer sees. A longer prefill needs a mask."""
+        return math.inf
+
     def embed(self, tokens: Tensor) -> Tensor:
         """The input vectors [rows, tokens, width] of `tokens` [rows, tokens]. Heads need them."""
         raise ValueError(f"{self.name} has no embeddings, so it cannot carry a head")
 
-    def output_weights(self) -> tuple[Tensor, Tensor | None]:
-        """The weight [vocab, width] and any bias [vocab] that turn hidden states into logits."""
+    def output_rows(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The weights [ids, width] and any biases [ids] that give the logits of these tokens."""
         raise ValueError(f"{self.name} has no output layer, so it cannot carry a head")
 
-    def new_cache(self, capacity: int) -> Cache:
-        """An empty cache for one text of up to `capacity` tokens."""
-        return Cache(capacity)
-
-    def forward(
-        self,
-        tokens: Sequence[int],
-        cache: Cache | None = None,
-        *,
-        parents: Sequence[int] | None = None,
-        scored: int | None = None,
-    ) -> Output:
-        """Read `tokens` in one pass, after whatever `cache` holds.
-
-        Args:
-            tokens: The ids to read.
-            cache: Gains their keys and values. None reads them as a whole text.
-            parents: For a tree, the index in `tokens` that each token follows. Negative indices
-                count back into the cache. None is a chain.
-            scored: Return logits for only this many tokens at the end. None scores them all.
-        """
-        cache = cache or Cache(max(len(tokens), 1))
-        return self.forward_rows({0: Feed(tokens, parents, scored)}, cache)[0]
-
-    def forward_rows(self, feeds: Mapping[int, Feed], cache: Cache) -> dict[int, Output]:
-        """One pass over several rows of `cache`, each with its own feed, keyed by row."""
-        ids, parents, scored = {}, {}, {}
-        for row, feed in feeds.items():
-            tokens = self.checked_ids("tokens", feed.tokens)
-            if (count := len(tokens)) == 0:
-                raise ValueError("tokens is empty")
-            ids[row] = self.launcher.send(tokens, device=self.device)
-            parents[row] = range(-1, count - 1) if feed.parents is None else feed.parents
-            if len(parents[row]) != count:
-                raise ValueError(f"parents has {len(parents[row])} entries for {count} tokens")
-            if feed.scored is not None and (type(feed.scored) is not int or feed.scored < 1):
-                whole_number("scored", feed.scored, at_least=1)
-            scored[row] = min(feed.scored or count, count)
-            length = cache.trees[row].extended(parents[row]).trunk
-            if self.context_length < length <= cache.capacity:  # A full cache says so itself.
-                raise ValueError(f"{self.name} reads at most {self.context_length} tokens")
-        return self.launcher.run(self.compute, ids, parents, scored, cache)
-
-    def checked_ids(self, name: str, tokens: Sequence[int]) -> Sequence[int]:
-        """`tokens` as plain ids that it can read, or a `ValueError` about `name`."""
-        if hasattr(tokens, "on_device"):  # Those came from logits, and looking would mean a wait.
-            return tokens
-        size = self.vocab_size  # The usual id needs no closer look.
-        return tuple(
-            t if type(t) is int and 0 <= t < size else token_id(name, t, size) for t in tokens
-        )
+    def fingerprint(self) -> Hashable:
+        """A value that changes when its weights do. A `PrefixCache` then starts afresh."""
+        probe = [self.vocab_size // 3, 2 * self.vocab_size // 3]
+        hidden = self.forward(probe, scored=1).hidden
+        return hidden.cpu().double().numpy(force=True).tobytes()
 
     @cached_property
     def token_names(self) -> dict[int, str]:
@@ -200,8 +185,9 @@ class Model(ABC):
 
     def __repr__(self) -> str:
         precision = str(self.dtype).removeprefix("torch.")
+        name = repr(self.name)[1:-1]  # A folder's name may hold control characters.
         details = f"{self.device}, {precision}, {self.kernel} kernel"
-        return f"{type(self).__name__}({self.name}: {details})"
+        return f"{type(self).__name__}({name}: {details})"
 
 
 def require_model(name: str, value: object) -> None:

@@ -54,6 +54,17 @@ class Plan:
     @property
     def is_fixed(self) -> bool:
         """Whether it never drops a node or stops early, so that its shape is known in advance."""
-        sizes = list(accumulate(self.children, mul, initial=1))
-        fits = sum(sizes[1:]) <= self.nodes and max(sizes[:-1], default=1) <= self.width
-        return fits and self.min_confidence == 0
+        sizes = level_sizes(self.children)
+        keeps_every_node = sum(sizes) <= self.nodes
+        extends_every_node = max(sizes[:-1], default=1) <= self.width
+        return keeps_every_node and extends_every_node and self.min_confidence == 0
+
+    @property
+    def most_scored(self) -> int:
+        """The most guesses that the drafter's own network reads, and so must have room for."""
+        return min(self.width, self.nodes) * len(self.children)
+
+
+def level_sizes(children: Sequence[int]) -> list[int]:
+    """How many nodes each level of a whole tree has: `[3, 2]` gives 3, and then 6."""
+    return list(accumulate(children, mul))

@@ -1,12 +1,12 @@
 """Prefix caching: a chat's next turn starts with all of the last one, so do not read that again."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from os.path import commonprefix
 
 from torch import Tensor
 
-from specbook.core.cache import Cache, SlotTree
+from specbook.core.cache import Cache
 
 
 @dataclass
@@ -17,13 +17,14 @@ class Reading:
     must be that of `tokens`. Either may run on past the other.
 
     Attributes:
-        states: The hidden state [width] after each token, or None if nobody needs them.
+        states: Lists that hold a vector for each token read, such as its hidden state. They are
+            reused along with the cache.
     """
 
     network: object
     cache: Cache
     tokens: list[int] = field(default_factory=list)
-    states: list[Tensor] | None = None
+    states: Sequence[list[Tensor]] = ()
 
 
 class PrefixCache:
@@ -36,40 +37,49 @@ class PrefixCache:
     """
 
     def __init__(self) -> None:
-        self.readings: dict[str, Reading] = {}
+        self.readings: dict[str, tuple[Reading, Hashable]] = {}
         self.reused = 0
 
-    def resume(self, role: str, new: Reading, text: list[int]) -> int:
-        """Start a `new` reading of `text` from the last one in this `role`, such as "target".
+    def resume(self, role: str, new: Reading, fingerprint: Hashable = None) -> int:
+        """Start a `new` reading from the last one in this `role`, such as "target".
 
-        Returns how many tokens it starts with. The old reading is copied, and never changed.
+        Nothing is reused if the network's `fingerprint` has changed since. The old reading is
+        copied, and never changed. Returns how many tokens the new one starts with.
         """
-        old = self.readings.get(role)
-        if old is not None and old.network is new.network:
-            # Less one, since logits need a pass, and a head's slot holds the next token too.
-            limits = [shared_start([old.tokens, text]) - 1, old.cache.trees[0].trunk]
-            limits += [] if old.states is None else [len(old.states)]
-            length = min(*limits, new.cache.capacity)
-            if old.cache.recurrent:  # It can go on only from where its state was saved.
-                length = max(old.cache.recurrent.cut_to(length).saved, default=0)
-            if length > 0:
-                _copy_start(old.cache, new.cache, length)
-                new.tokens = text[: length + 1]
-                new.states = None if old.states is None else old.states[:length]
-        self.readings[role] = new
-        return new.cache.length()
+        old = self._last_reading(role, new.network, fingerprint)
+        if old is None and role == "target":  # A head's reading was made from the old one's states.
+            self.readings.clear()
+        length = _reusable_length(old, new) if old else 0
+        if old and length > 0:
+            new.cache.copy_start(old.cache, length)
+            for old_states, new_states in zip(old.states, new.states, strict=True):
+                new_states.extend(old_states[:length])
+        self.readings[role] = (new, fingerprint)
+        return length
+
+    def _last_reading(self, role: str, network: object, fingerprint: Hashable) -> Reading | None:
+        """The last reading in this `role`, if these very weights made it."""
+        if role not in self.readings:
+            return None
+        reading, old_fingerprint = self.readings[role]
+        is_same = reading.network is network and old_fingerprint == fingerprint
+        return reading if is_same else None
 
     def __repr__(self) -> str:
-        target = self.readings.get("target")
-        return f"PrefixCache({len(target.tokens) if target else 0} tokens)"
+        if "target" not in self.readings:
+            return "PrefixCache(0 tokens)"
+        reading, _ = self.readings["target"]
+        return f"PrefixCache({len(reading.tokens)} tokens)"
 
 
-def _copy_start(old: Cache, new: Cache, length: int) -> None:
-    for layer in old.keys:
-        new.allocate(layer, old.keys[layer], old.values[layer])
-        new.keys[layer][:, :, :length] = old.keys[layer][:, :, :length]
-        new.values[layer][:, :, :length] = old.values[layer][:, :, :length]
-    new.recurrent, new.trees = old.recurrent, [SlotTree(trunk=length)]
+def _reusable_length(old: Reading, new: Reading) -> int:
+    # Less one, since logits need a pass, and a head's slot holds the next token too.
+    shared = max(shared_start([old.tokens, new.tokens]) - 1, 0)
+    states_kept = [len(states) for states in old.states]
+    length = min(shared, old.cache.trees[0].trunk, new.cache.capacity, *states_kept)
+    if old.cache.recurrent:  # It can go on only from where its state was saved.
+        return old.cache.recurrent.last_saved(length)
+    return length
 
 
 def shared_start(texts: Sequence[list[int]]) -> int:

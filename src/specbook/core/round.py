@@ -50,7 +50,7 @@ class Round:
     @property
     def examined(self) -> int:
         """How many positions had a guess judged. Guesses after a rejection never are."""
-        return self.accepted + bool(self.rejected)
+        return self.accepted + 1 if self.rejected else self.accepted
 
     @property
     def accepted(self) -> int:

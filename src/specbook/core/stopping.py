@@ -7,7 +7,6 @@ stops exactly where plain decoding does.
 import copy
 import re
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -36,13 +35,15 @@ class Stopper:
     ) -> None:
         self.remaining = limit
         self.end_tokens = end_tokens
+        self.tokenizer = tokenizer
         self.marks, self.stop_strings = _with_marks(stop_strings, tokenizer)
-        options = {"skip_special_tokens": True, "clean_up_tokenization_spaces": False}
-        self.decode = (lambda _: "") if tokenizer is None else partial(tokenizer.decode, **options)
-        self.previous = [] if self.decode([*continues]).endswith(HALF_A_CHARACTER) else [*continues]
-        self.waiting: list[int] = []  # An emoji spans several tokens, so some must wait.
-        self.unreleased = ""
         self.finish_reason: FinishReason | None = None if limit else "length"
+
+        self.previous = list(continues)  # The last tokens whose text was whole.
+        if self._decode(self.previous).endswith(HALF_A_CHARACTER):
+            self.previous = []
+        self.waiting: list[int] = []  # An emoji spans several tokens, so some must wait.
+        self.unreleased = ""  # Text that may turn out to be the start of a stop string.
 
     def would_stop(self, guesses: Sequence[int]) -> bool:
         """Whether the text would end within `guesses`. Nothing changes."""
@@ -62,22 +63,34 @@ class Stopper:
         elif self.remaining == 0:
             self.finish_reason = "length"
 
-        self.waiting.append(token)
-        # Some tokenizers drop a space that starts a text, so decode after the previous tokens.
-        new = self.decode(self.previous + self.waiting)[len(self.decode(self.previous)) :]
-        text = self.unreleased
-        if new and (self.finish_reason or not new.endswith(HALF_A_CHARACTER)):
-            text, self.previous, self.waiting = text + new, self.waiting, []
-        text += self.marks.get(token, "")
-
+        text = self.unreleased + self._text_of(token) + self.marks.get(token, "")
         found = [text.index(stop) for stop in self.stop_strings if stop in text]
         if found:
             self.finish_reason = "stop"
             return MARK.sub("", text[: min(found)])
-        may_stop_later = self.stop_strings and not self.finish_reason
-        safe = self._first_possible_stop(text) if may_stop_later else len(text)
+
+        safe = len(text)
+        if self.stop_strings and not self.finish_reason:
+            safe = self._first_possible_stop(text)
         self.unreleased = text[safe:]
         return MARK.sub("", text[:safe])
+
+    def _text_of(self, token: int) -> str:
+        """The characters that `token` completes."""
+        self.waiting.append(token)
+        # Some tokenizers drop a space that starts a text, so decode after the previous tokens.
+        before = self._decode(self.previous)
+        after = self._decode(self.previous + self.waiting)
+        new = after[len(before) :]
+        may_be_completed = new.endswith(HALF_A_CHARACTER) and not self.finish_reason
+        if not new or may_be_completed:
+            return ""
+        self.previous = self.waiting
+        self.waiting = []
+        return new
+
+    def _decode(self, tokens: list[int]) -> str:
+        return "" if self.tokenizer is None else plain_text(self.tokenizer, tokens)
 
     def _first_possible_stop(self, text: str) -> int:
         """Where the end of `text` could be the start of a stop string."""
@@ -87,6 +100,11 @@ class Stopper:
         return len(text)
 
 
+def plain_text(tokenizer: "Tokenizer", tokens: Sequence[int]) -> str:
+    """The text of `tokens`, without special tokens, and with its spaces as they were written."""
+    return tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+
 def _with_marks(
     stops: Sequence[str], tokenizer: "Tokenizer | None"
 ) -> tuple[dict[int, str], list[str]]:
@@ -94,9 +112,11 @@ def _with_marks(
 
     Decoding leaves special tokens out, so without a mark they could never match.
     """
+    if not stops:
+        return {}, []
     marks: dict[int, str] = {}
     marked = list(stops)
-    for token, name in special_tokens(tokenizer).items() if stops else ():
+    for token, name in special_tokens(tokenizer).items():
         if any(name in stop for stop in marked):
             marks[token] = chr(0xD800 + len(marks))
             marked = [stop.replace(name, marks[token]) for stop in marked]

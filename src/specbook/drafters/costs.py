@@ -9,16 +9,18 @@ from functools import partial
 from typing import NamedTuple
 
 from specbook.core import Model
-from specbook.core.growth import MOST_TIMED_NODES
 from specbook.timing.passes import known_curve, known_seconds
 
-BUDGETS = (1, 3, 5, 7, 11, 15, MOST_TIMED_NODES)
+BUDGETS = (1, 3, 5, 7, 11, 15, 31)
 """With the target's newest token these make passes of 2 to 32, sizes that kernels tend to like."""
 SMALL_PASSES = (1, 4, 6, 8, 12)
 """The sizes that decide most budgets. They are timed together, so that drift favours none."""
-MODEL_GAIN, HEAD_GAIN = 0.7, 0.4
+MODEL_GAIN = 0.7
+HEAD_GAIN = 0.4
 """The tokens a round that each doubling of a tree adds, from a draft model and from a head."""
-TYPICAL_TOKENS, TYPICAL_PASSES, TYPICAL_SIZE = 3, 2, 6
+TYPICAL_TOKENS = 3
+TYPICAL_PASSES = 2
+TYPICAL_SIZE = 6
 """On the tuning prompts a round yields 3 tokens, from 2 draft passes and a target's pass over 6."""
 TYPICAL_ACCEPTANCE = 0.75
 LEAST_PRICE = 0.02
@@ -33,12 +35,15 @@ def best_budget(
     def typical_tokens(nodes: int) -> float:
         return 1 + gain * math.log2(1 + nodes)
 
-    best, best_speed = BUDGETS[0], 0.0
+    best = BUDGETS[0]
+    best_speed = 0.0
     for nodes in BUDGETS:
-        # A tree has about as many levels, each a draft pass, as it yields tokens.
-        seconds = target_seconds(nodes + 1) + min(nodes, typical_tokens(nodes)) * draft_seconds
-        if typical_tokens(nodes) / seconds > best_speed:
-            best, best_speed = nodes, typical_tokens(nodes) / seconds
+        tokens = typical_tokens(nodes)
+        levels = min(nodes, tokens)  # A tree has about as many levels as it yields tokens.
+        seconds = target_seconds(nodes + 1) + levels * draft_seconds
+        if tokens / seconds > best_speed:
+            best = nodes
+            best_speed = tokens / seconds
         if typical_tokens(BUDGETS[-1]) / seconds < best_speed:  # No larger tree could catch up.
             break
     return best
@@ -72,21 +77,27 @@ USUAL_PRICES = Prices(0.45, (LEAST_PRICE,) * 5)
 
 def prices_from(pass_seconds: Mapping[int, float], draft_seconds: float) -> Prices:
     """Prices from the seconds of the target's pass by its size, and of the draft model's."""
-    typical_pass = pass_seconds[max(size for size in pass_seconds if size <= TYPICAL_SIZE)]
-    token_seconds = (typical_pass + TYPICAL_PASSES * draft_seconds) / TYPICAL_TOKENS
-    slots = (max(seconds / token_seconds, LEAST_PRICE) for seconds in slot_seconds(pass_seconds))
+    typical_size = max(size for size in pass_seconds if size <= TYPICAL_SIZE)
+    round_seconds = pass_seconds[typical_size] + TYPICAL_PASSES * draft_seconds
+    token_seconds = round_seconds / TYPICAL_TOKENS
+
+    slots = [max(seconds / token_seconds, LEAST_PRICE) for seconds in slot_seconds(pass_seconds)]
     # Another pass yields a token only if the line so far is right, and then its next guess too.
-    return Prices(min(draft_seconds / token_seconds / TYPICAL_ACCEPTANCE, 1.0), tuple(slots))
+    draft_pass = draft_seconds / token_seconds / TYPICAL_ACCEPTANCE
+    return Prices(min(draft_pass, 1.0), tuple(slots))
 
 
 def slot_seconds(pass_seconds: Mapping[int, float]) -> list[float]:
     """What each token after the first adds to a pass. A jump is shared by the slots it opens."""
     slots: list[float] = []
-    while (size := len(slots) + 1) < max(pass_seconds):
-        each, end = min(
-            ((seconds - pass_seconds[size]) / (larger - size), larger)
-            for larger, seconds in pass_seconds.items()
-            if larger > size
-        )
-        slots += [each] * (end - size)
+    size = 1
+    while size < max(pass_seconds):
+        # Go on to whichever larger size costs the least for each token that it adds.
+        cost_each = {}
+        for larger, seconds in pass_seconds.items():
+            if larger > size:
+                cost_each[larger] = (seconds - pass_seconds[size]) / (larger - size)
+        cheapest = min(cost_each, key=cost_each.__getitem__)
+        slots += [cost_each[cheapest]] * (cheapest - size)
+        size = cheapest
     return slots

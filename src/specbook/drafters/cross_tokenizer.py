@@ -11,10 +11,10 @@ from typing import Any
 
 from specbook.core import Cache, Draft, Drafter, Model, Output, Row, require_model
 from specbook.core.arguments import draft_size, real_number
-from specbook.core.growth import ADAPTIVE_DEPTH
 from specbook.core.prefix import Reading, shared_start
 from specbook.core.sampling import usable
-from specbook.core.stopping import HALF_A_CHARACTER
+from specbook.core.stopping import HALF_A_CHARACTER, plain_text
+from specbook.drafters.growing import USUAL_NODES
 
 LONGEST_TEXT = 4096
 """The most tokens that the draft model reads. They are all translated afresh in each round."""
@@ -40,9 +40,10 @@ class CrossTokenizerDrafter(Drafter):
 
     def __init__(self, draft: Model, k: int | None = None, *, min_confidence: float = 0.35) -> None:
         require_model("draft", draft)
-        self.draft, self.k = draft, None if k is None else draft_size("k", k)
+        self.draft = draft
+        self.k = None if k is None else draft_size("k", k)
         self.min_confidence = real_number("min_confidence", min_confidence, at_most=1)
-        self.depth = ADAPTIVE_DEPTH if self.k is None else self.k
+        self.depth = USUAL_NODES if self.k is None else self.k
         self.max_nodes = 2 * self.depth  # The target may need more tokens for the same words.
         self.capacity = min(draft.context_length, LONGEST_TEXT)
         if self.depth > self.capacity // 2:
@@ -54,28 +55,35 @@ class CrossTokenizerDrafter(Drafter):
                 raise ValueError(f"drafting through text needs a tokenizer for {model.name}")
 
     def start(self, row: Row, prompt_pass: Output) -> None:
-        reading = row.state[self] = Translation(self.draft, Cache(self.capacity))
+        reading = Translation(self.draft, Cache(self.capacity))
+        row.state[self] = reading
         if row.call.prefixes:
-            row.call.prefixes.resume("translation", reading, self._translate(row, reading))
+            reading.tokens = self._translate(row, reading)
+            row.call.prefixes.resume("translation", reading, self.draft.fingerprint())
 
     def propose(self, row: Row, budget: int) -> Draft:
-        target, reading = row.call.target, row.state[self]
+        target = row.call.target
+        reading = row.state[self]
         before = _decode(target, row.tokens[-CONTEXT_TOKENS:])
         if budget < 1 or before.endswith(HALF_A_CHARACTER):  # Let the target finish the character.
             return Draft()
-        if not (text := self._translate(row, reading)):
+        text = self._translate(row, reading)
+        if not text:
             return Draft()
-        context = text[-CONTEXT_TOKENS:]
-        words = _decode(self.draft, context + self._write(reading, text, min(self.depth, budget)))
-        words = words[len(_decode(self.draft, context)) :].partition(HALF_A_CHARACTER)[0]
+
+        written = self._write(reading, text, min(self.depth, budget))
+        words = _words_after(self.draft, text[-CONTEXT_TOKENS:], written)
         guesses = tokens_after(target, before, words)[: min(budget, self.max_nodes)]
-        return Draft.chain(guesses if max(guesses, default=0) < target.vocab_size else [])
+        if any(guess >= target.vocab_size for guess in guesses):
+            return Draft()
+        return Draft.chain(guesses)
 
     def _translate(self, row: Row, reading: Translation) -> list[int]:
         """The text in the draft model's tokens. If they would not fit, it drops the older half."""
+        tokenizer: Any = self.draft.tokenizer
         while True:
             text = _decode(row.call.target, row.tokens[reading.start :])
-            tokens = self.draft.tokenizer.encode(text, verbose=False)  # type: ignore[union-attr]
+            tokens = tokenizer.encode(text, verbose=False)
             if len(tokens) + self.depth <= self.capacity or reading.start >= len(row.tokens):
                 return [token for token in tokens if token < self.draft.vocab_size]
             reading.start += (len(row.tokens) - reading.start + 1) // 2
@@ -85,15 +93,21 @@ class CrossTokenizerDrafter(Drafter):
         # New letters can change how the last word is split, so compare tokens and not lengths.
         shared = min(shared_start([reading.tokens, text[:-1]]), reading.cache.length())
         reading.cache.rollback(shared)
-        reading.tokens, unread, written, confidence = text[:shared], text[shared:], [], 1.0
+        reading.tokens = text[:shared]
+
+        unread = text[shared:]
+        written = []
+        confidence = 1.0
         for _ in range(count):
             logits = self.draft.forward(unread, reading.cache, scored=1).logits[0]
             reading.tokens += unread
-            probability, token = usable(logits).softmax(-1).max(0)
-            unread, confidence = [int(token)], confidence * float(probability)
-            if unread[0] in self.draft.eos_token_ids:
+            probability, favourite = usable(logits).softmax(-1).max(0)
+            token = int(favourite)
+            if token in self.draft.eos_token_ids:
                 break
-            written += unread
+            written.append(token)
+            unread = [token]
+            confidence *= float(probability)
             if self.k is None and confidence < self.min_confidence:
                 break
         return written
@@ -102,18 +116,26 @@ class CrossTokenizerDrafter(Drafter):
         return f"CrossTokenizerDrafter({self.draft.name}, k={self.k})"
 
 
+def _words_after(model: Model, context: list[int], tokens: list[int]) -> str:
+    """The whole characters that `tokens` add to the text of `context`."""
+    known = _decode(model, context)
+    words = _decode(model, context + tokens)[len(known) :]
+    return words.partition(HALF_A_CHARACTER)[0]
+
+
 def tokens_after(model: Model, before: str, words: str) -> list[int]:
     """The tokens in which `model` would write `words`, having already written `before`."""
     tokenizer: Any = model.tokenizer
     # Alone, the words may gain a leading space. After `before`, they may fuse with its last token,
     # which is too late to change. A line end fuses with hardly anything.
     for context in (before, "\n"):
-        old, both = (tokenizer.encode(context + w, add_special_tokens=False) for w in ("", words))
+        old = tokenizer.encode(context, add_special_tokens=False)
+        both = tokenizer.encode(context + words, add_special_tokens=False)
         if both[: len(old)] == old:
             return both[len(old) :]
     return []
 
 
 def _decode(model: Model, tokens: Sequence[int]) -> str:
-    tokenizer: Any = model.tokenizer
-    return tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    assert model.tokenizer is not None
+    return plain_text(model.tokenizer, tokens)

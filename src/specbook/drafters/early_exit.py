@@ -5,15 +5,14 @@ states, so that the verifying pass runs only the layers that the draft did not.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from specbook.core import Cache, Call, Draft, Drafter, Feed, Level, Model, Output, Plan, Row
+from specbook.core import Cache, Draft, Drafter, Feed, Level, Model, Plan, Row, as_chain
 from specbook.core.arguments import draft_size, real_number, whole_number
-from specbook.core.cache import as_chain
-from specbook.core.growth import ADAPTIVE_DEPTH, Growth, grow
+from specbook.core.growth import Growth, grow
+from specbook.drafters.growing import USUAL_NODES
 from specbook.models.llama import Llama
 
 Adapter = Callable[[Tensor], Tensor]
@@ -44,64 +43,47 @@ class EarlyExitDrafter(Drafter):
         if not (adapter is None or callable(adapter)):
             raise ValueError(f"adapter must be a function or module, not {type(adapter).__name__}")
         self.adapter = adapter
-        doubt = real_number("min_confidence", min_confidence, at_most=1)
-        self.plan = Plan.chain(ADAPTIVE_DEPTH, doubt) if self.k is None else Plan.chain(self.k)
+        min_confidence = real_number("min_confidence", min_confidence, at_most=1)
+        if self.k is None:
+            self.plan = Plan.chain(USUAL_NODES, min_confidence)
+        else:
+            self.plan = Plan.chain(self.k)
         self.max_nodes = self.plan.nodes
 
     def check(self, target: Model) -> None:
         exit_of(target, self.layers)
 
     def propose(self, row: Row, budget: int) -> Draft:
-        (target, layers), cache = exit_of(row.call.target, self.layers), row.call.cache
+        target, layers = exit_of(row.call.target, self.layers)
         adapter = self.adapter or target.final_norm
-        length, states = cache.length(row.index), []
+        cache = row.call.cache
+        length = cache.length(row.index)
+        states = []  # At the exit, [1, width] for each token that the first layers have read.
+
+        def read(token: int) -> Tensor:
+            states.append(read_shallow(target, layers, [token], cache, row.index))
+            return states[-1]
 
         def score(levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
-            newest = list(levels[row].tokens) or row.tokens[-1:]
-            states.append(read_shallow(target, layers, newest, cache, row.index))
-            return {row: target.output(adapter(states[-1]).to(target.dtype))}
+            guesses = levels[row].tokens
+            newest = guesses[-1] if guesses else row.tokens[-1]
+            hidden = adapter(read(newest)).to(target.dtype)
+            return {row: target.output(hidden)}
 
         (draft,) = grow(score, {row: Growth(row, self.plan, budget)})
-        # A target whose pass is wrapped, overridden or tapped must run all of that pass itself.
-        is_wrapped = type(target) is not Llama or vars(target).keys() & {"compute", "forward_rows"}
-        is_watched = row.call.verify not in (target.forward_rows, row.call.state.get(ResumedPass))
-        if draft and not is_wrapped and not is_watched:
-            tokens = [row.tokens[-1], *draft.tokens]
-            states.append(read_shallow(target, layers, tokens[-1:], cache, row.index))
-            if ResumedPass not in row.call.state:  # One for all exits, since they share the cache.
-                row.call.verify = row.call.state[ResumedPass] = ResumedPass(target, row.call)
-            feed = Feed(tuple(tokens), list(as_chain(len(tokens))))
-            row.call.state[ResumedPass].done[row.index] = feed, layers, torch.cat(states)
+
+        row.begun = None  # If another exit had begun this round, we have overwritten its keys.
+        if draft and not row.call.taps:  # A pass that skipped layers would miss their taps.
+            tokens = (row.tokens[-1], *draft.tokens)
+            if len(states) < len(tokens):
+                read(tokens[-1])
+            parents = list(as_chain(len(tokens)))
+            row.begun = Feed(tokens, parents, first_layer=layers, states=torch.cat(states))
         cache.rollback(length, row.index)  # This erases nothing: the keys and values stay.
         return draft
 
     def __repr__(self) -> str:
         return f"EarlyExitDrafter(layers={self.layers}, k={self.k})"
-
-
-class ResumedPass:
-    """A call's verifying pass, which starts at the exit if every row's draft has got that far.
-
-    Attributes:
-        done: For each row, what it fed the first layers, how many, and the states [tokens, width].
-    """
-
-    def __init__(self, target: Llama, call: Call) -> None:
-        self.target, self.whole_pass = target, call.verify
-        self.done: dict[int, tuple[Feed, int, Tensor]] = {}
-
-    def __call__(self, feeds: Mapping[int, Feed], cache: Cache) -> dict[int, Output]:
-        done, self.done = self.done, {}
-        exits = {layers for _, layers, _ in done.values()}
-        # Another drafter's guesses may have been used, or these may have been cut.
-        if len(exits) != 1 or {row: feed for row, (feed, _, _) in done.items()} != feeds:
-            return self.whole_pass(feeds, cache)
-        deep = replace(self.target, blocks=self.target.blocks[exits.pop() :])
-        deep.embed = lambda states: states  # type: ignore[method-assign, assignment]
-        states = {row: states for row, (_, _, states) in done.items()}
-        counts = {row: len(each) for row, each in states.items()}
-        parents = {row: as_chain(count) for row, count in counts.items()}
-        return deep.launcher.run(deep.compute, states, parents, counts, cache)
 
 
 def exit_of(target: Model, layers: int | None) -> tuple[Llama, int]:
@@ -112,8 +94,9 @@ def exit_of(target: Model, layers: int | None) -> tuple[Llama, int]:
             f"is a {type(target).__name__}"
         )
     total = len(target.blocks)
-    layers = max(total // 2, 1) if layers is None else whole_number("layers", layers, at_least=1)
-    if layers > total:
+    if layers is None:
+        return target, max(total // 2, 1)
+    if whole_number("layers", layers, at_least=1) > total:
         raise ValueError(f"layers is {layers}, but {target.name} has only {total}")
     return target, layers
 
@@ -124,4 +107,4 @@ def read_shallow(
     """Read `tokens` into `cache` with the first `layers` layers: their states [tokens, width]."""
     x = target.embed(torch.tensor([tokens], device=target.device))
     with cache.extending({row: as_chain(len(tokens))}, target.device) as layout:
-        return target.run_layers(x, layout, cache, range(layers))[0]
+        return target.run_layers(x, layout, cache, 0, layers)[0]

@@ -3,7 +3,7 @@
 A subclass supplies `scorer`, which turns what the target has just read into logits for a draft.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self
 from weakref import WeakKeyDictionary
@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from specbook.core import ROOT, Cache, Model, Output, Plan, Row, Verification, require_model
-from specbook.core.growth import ADAPTIVE_DEPTH, GrowingDrafter, Scorer
+from specbook.core import Cache, Call, Level, Model, Output, Plan, Row, Scorer, require_model
 from specbook.core.prefix import Reading
+from specbook.drafters.growing import GrowingDrafter
 from specbook.heads.decoder import AttendingHead
-from specbook.heads.file import load_head, shipped_path
+from specbook.heads.file import H, read_head, shipped_for
 from specbook.heads.head import Head
-from specbook.heads.runner import H, HeadRunner
+from specbook.heads.runner import HeadRunner
 
 USUAL_WIDTH = 3
 
@@ -39,9 +39,7 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
     """
 
     usual_confidence = 0.4
-    kind: ClassVar[str]
-    any_depth: ClassVar[bool] = False
-    """Whether it can guess deeper than its head was trained to."""
+    head_class: ClassVar[type[Head]]
 
     def __init__(
         self,
@@ -52,103 +50,118 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         nodes: int | None = None,
         min_confidence: float | None = None,
     ) -> None:
-        if not isinstance(head, Head) or head.kind != self.kind:
+        kind = self.head_class.kind
+        if not isinstance(head, self.head_class):
             given = f"a {head.kind} head" if isinstance(head, Head) else type(head).__name__
             name = type(self).__name__
-            raise ValueError(f"head must be a {self.kind} head for {name}.load(...), not {given}")
-        self.head, self.may_narrow = head, width is None
-        has_no_setting = (k, width, nodes, min_confidence) == (None,) * 4
+            raise ValueError(f"head must be a {kind} head for {name}.load(...), not {given}")
+        has_defaults = (k, width, nodes, min_confidence) == (None, None, None, None)
+        self.may_narrow = width is None
         if width is None:
             width = USUAL_WIDTH if k is None else 1
-        if nodes is None and k is None and not isinstance(width, list | tuple):
-            nodes = ADAPTIVE_DEPTH
         super().__init__(k, width, nodes=nodes, min_confidence=min_confidence)
-        self.left_to_us = has_no_setting
-        if not self.any_depth and (self.k or 0) > head.depth:
-            raise ValueError(f"k is {self.k}, but this {head.kind} head guesses {head.depth} deep")
+        if not head.guesses_any_depth and (self.k or 0) > head.depth:
+            raise ValueError(f"k is {self.k}, but this {kind} head guesses {head.depth} deep")
+        self.has_defaults = has_defaults
+        self.head: H = head
         self.runners: WeakKeyDictionary[Model, HeadRunner[H]] = WeakKeyDictionary()
 
     @classmethod
     def load(cls, target: Model, path: str | Path | None = None, **settings: Any) -> Self:
-        """The head at `path`, checked against `target`. None is the one that ships, for 135M."""
+        """The head at `path`, checked against `target`. None is the one that ships for it."""
         require_model("target", target)
-        head: Any = cls.read_head(target, shipped_path(cls.kind) if path is None else path)
-        drafter = cls(head, **settings)
+        if path is None:
+            path = shipped_for(target, cls.head_class.kind)
+        drafter = cls(cls.read_head(target, path), **settings)
         drafter.check(target)
         return drafter
 
-    @staticmethod
-    def read_head(target: Model, path: str | Path) -> Head:
-        return load_head(path)
+    @classmethod
+    def read_head(cls, target: Model, path: str | Path) -> Any:
+        return read_head(path, cls.head_class)
+
+    def with_settings(self, k: int | None = None, **settings: Any) -> Self:
+        """A drafter with other settings, which shares this one's head and its copies."""
+        other = type(self)(self.head, k, **settings)
+        other.runners = self.runners
+        return other
 
     def check(self, target: Model) -> None:
-        if self.width > 1 and not self.may_narrow:
-            target.check_trees()
+        if not self.may_narrow:
+            super().check(target)
         if target not in self.runners:
             self.runners[target] = HeadRunner(self.head, target)
 
-    def plan_for(self, target: Model) -> Plan:
-        return self.plan_with(target, self.max_nodes, self.width if target.reads_trees else 1)
+    def plan_for(self, call: Call) -> Plan:
+        width = self.width if call.target.reads_trees else 1
+        return self.plan_with(call.target, self.nodes, width)
 
     def deepest(self, row: Row) -> int:
-        return self.max_nodes if self.any_depth else self.head.depth
+        return self.max_nodes if self.head.guesses_any_depth else self.head.depth
 
     def start(self, row: Row, prompt_pass: Output) -> None:
         call = row.call
         if self not in call.state:
-            plan = self.plan_for(call.target)
-            room = max(min(plan.width, plan.nodes) * len(plan.children), self.head.depth)
-            cache = Cache(call.cache.capacity + room, rows=len(call.cache.trees))
-            call.state[self] = Reading(self.head, cache)
-        read = (
-            call.prefixes.resume("head", call.state[self], row.tokens[:-1]) if call.prefixes else 0
-        )
-        # The target's states that the head has not read.
-        row.state[self] = list(self.states_from(row, prompt_pass.hidden)[read:])
+            room_for_guesses = max(self.plan_for(call).most_scored, self.head.depth)
+            cache = Cache(call.cache.capacity + room_for_guesses, rows=len(call.cache.trees))
+            call.state[self] = Reading(self.runners[call.target], cache)
+        row.state[self] = 0  # How many of the target's states the head has read.
+        if call.prefixes:
+            call.state[self].tokens = row.tokens[:-1]
+            row.state[self] = call.prefixes.resume("head", call.state[self])
 
-    def observe(self, row: Row, verification: Verification) -> None:
-        states = self.states_from(row, verification.hidden)
-        kept = [states[node + 1] for node in (ROOT, *verification.path)]
-        row.state[self] += list(torch.stack(kept))  # A copy, which frees the rest of the pass.
+    def target_states(self, row: Row) -> list[Tensor]:
+        """What its head reads of the target, at each token of the text but the newest."""
+        return row.hidden
 
-    def states_from(self, row: Row, hidden: Tensor) -> Tensor:
-        """What its head reads of each token in the target's last pass, which ended in `hidden`."""
-        return hidden
-
-    def parts(self, rows: Iterable[Row]) -> tuple[HeadRunner[H], Cache]:
+    def runner_and_cache(self, rows: Collection[Row]) -> tuple[HeadRunner[H], Cache]:
         """The head as it runs beside these rows' target, and its own cache."""
         call = next(iter(rows)).call
         return self.runners[call.target], call.state[self].cache
 
-    def catch_up(self, rows: Collection[Row]) -> dict[int, Tensor]:
-        """Drop the old guesses. Returns each row's unread text, joined [tokens, width]."""
-        runner, cache = self.parts(rows)
+    def catch_up(self, rows: Collection[Row]) -> dict[Row, Tensor]:
+        """Drop the last round's guesses. Returns each row's unread text, joined [tokens, ...]."""
+        runner, cache = self.runner_and_cache(rows)
         assert isinstance(runner.head, AttendingHead)
-        unread = {row: row.state[self] for row in rows}
-        for row, states in unread.items():
-            cache.rollback(len(row.tokens) - 1 - len(states), row.index)
-            row.state[self], row.call.state[self].tokens = [], list(row.tokens)
-        hidden = {row: runner.head.fuse(torch.stack(states)) for row, states in unread.items()}
-        return self.join(hidden, {row: row.tokens[-len(hidden[row]) :] for row in rows})
+        states = {}
+        following = {}
+        for row in rows:
+            target_states = self.target_states(row)
+            read = min(row.state[self], len(target_states) - 1)  # Logits need at least one.
+            cache.rollback(read, row.index)
+            row.call.state[self].tokens = list(row.tokens)
+            row.state[self] = len(target_states)
+
+            states[row] = runner.head.fuse(torch.stack(target_states[read:]))
+            following[row] = row.tokens[read + 1 :]
+        return self.join(states, following)
 
     def join(
         self, states: Mapping[Row, Tensor], following: Mapping[Row, Sequence[int]]
-    ) -> dict[int, Tensor]:
-        """Each row's `states` [tokens, width] joined with the tokens after them, by row index."""
-        head, target = self.parts(states)[0].head, next(iter(states)).call.target
+    ) -> dict[Row, Tensor]:
+        """Each row's `states` [tokens, width], joined with the tokens that follow them."""
+        target = next(iter(states)).call.target
+        head = self.runners[target].head
         assert isinstance(head, AttendingHead)
-        ids = [target.launcher.send(following[row], device=target.device) for row in states]
-        joined = head.join(torch.cat(list(states.values())), target.embed(torch.cat(ids)[None])[0])
-        parts = joined.split([len(each) for each in states.values()])
-        return {row.index: part for row, part in zip(states, parts, strict=True)}
+        # All the rows go through the head's weights together.
+        ids = torch.cat([target.launcher.send(following[row], target.device) for row in states])
+        embedded = target.embed(ids[None])[0]
+        joined = head.join(torch.cat(list(states.values())), embedded)
+        lengths = [len(each) for each in states.values()]
+        return dict(zip(states, joined.split(lengths), strict=True))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.head.identity.name}, {self._settings()})"
+        return f"{type(self).__name__}({self.head.identity.name}, {self.settings_text(self.nodes)})"
 
 
 def by_depth(logits: Mapping[Row, Tensor]) -> Scorer:
     """A scorer for guesses that ignore their parents, from each row's `logits` [depth, vocab]."""
-    return lambda levels: {
-        row: logits[row][level.depth].expand(max(len(level.tokens), 1), -1)
-        for row, level in levels.items()
-    }
+
+    def score(levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
+        scores = {}
+        for row, level in levels.items():
+            nodes = max(len(level.tokens), 1)  # The root has no token.
+            scores[row] = logits[row][level.depth].expand(nodes, -1)
+        return scores
+
+    return score

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from specbook.core import Cache, Call, Feed, Model, Output, Row, Verification, require_model
-from specbook.core.growth import GrowingDrafter, Scorer
+from specbook.backends.cuda.transfer import ids_below
+from specbook.core import Cache, Call, Feed, Model, Output, Row, Scorer, Verification, require_model
 from specbook.core.plan import Level, Path, Plan
 from specbook.core.prefix import Reading
-from specbook.drafters.costs import measured_budget
-from specbook.gpu.transfer import ids_below
+from specbook.drafters.costs import BUDGETS, measured_budget
+from specbook.drafters.growing import GrowingDrafter
 
 FAR_BEHIND = 16
 """A row with more unread tokens than this reads them alone, so as not to pad the others."""
@@ -31,8 +31,8 @@ class ModelDrafter(GrowingDrafter):
         width: 1 is a chain. A larger number is a tree that grows where the draft model is most
             confident: at each level the best `width` nodes get `width` children each. A list is a
             tree of fixed shape: `[3, 2]` makes three guesses, and two after each of them.
-        nodes: The most guesses in a draft. None is `k * width`. Without `k` it is five for a chain,
-            and for a tree it follows the cost of a pass, which is timed on first use.
+        nodes: The most guesses in a draft. None is `k * width`, or five without `k`. But a tree
+            with neither follows the cost of a pass, which is timed, unless the call has a seed.
         min_confidence: With `k=None`, the doubt that stops it: the product of its top
             probabilities falling below this. None is 0.35, chosen on the tuning prompts.
 
@@ -49,51 +49,46 @@ class ModelDrafter(GrowingDrafter):
         min_confidence: float | None = None,
     ) -> None:
         require_model("draft", draft)
-        self.draft = draft
         super().__init__(k, width, nodes=nodes, min_confidence=min_confidence)
-
-    def plan_for(self, target: Model) -> Plan:
-        nodes = measured_budget(target, self.draft) if self.nodes is None else self.nodes
-        return self.plan_with(target, nodes, self.width)
+        self.draft = draft
+        self.times_its_budget = self.width > 1 and self.k is None and nodes is None
+        if self.times_its_budget:
+            self.max_nodes = max(BUDGETS)
 
     def check(self, target: Model) -> None:
         refuse_other_tokenizer(self.draft, target)
         if self.width > 1:
             target.check_trees()
             self.draft.check_trees()
-            self.plan_for(target)  # Any timing happens now, and not inside the first round.
 
-    def start(self, row: Row, prompt_pass: Output) -> None:
-        call = row.call
-        if self not in call.state:
-            call.state[self] = DraftRunner(self.draft, call, self.plan_for(call.target))
-        # The row may be taking another text's place.
-        call.state[self].cache.rollback(0, row.index)
-        call.state[self].slots[row.index] = {}
-        if call.prefixes:
-            call.prefixes.resume("draft", call.state[self].reading, row.tokens)
+    def before_prefill(self, call: Call) -> None:
+        self.plan_for(call)  # Any timing happens now, and not inside the first round.
 
-    def observe(self, row: Row, verification: Verification) -> None:
-        """Keep the guesses that became text, so that the draft model need not read them again."""
-        runner = row.call.state.get(self)
-        if runner and (slots := runner.slots.get(row.index)):
-            agreed: Path = ()
-            # Never the newest token, because logits come only from reading at least one.
-            for token in row.tokens[slots[()] + 1 : -1]:
-                if (*agreed, token) not in slots:
-                    break
-                agreed += (token,)
-            runner.cache.keep_path(slots[agreed], row.index)
-            slots.clear()
+    def plan_for(self, call: Call) -> Plan:
+        nodes = self.nodes
+        if self.times_its_budget and not call.is_repeatable:
+            nodes = measured_budget(call.target, self.draft)
+        return self.plan_with(call.target, nodes, self.width)
 
     def deepest(self, row: Row) -> int:
         return self.draft.context_length - len(row.tokens) + 1
 
+    def start(self, row: Row, prompt_pass: Output) -> None:
+        call = row.call
+        if self not in call.state:
+            call.state[self] = DraftRunner(self.draft, call, self.plan_for(call))
+        call.state[self].start(row)
+
     def scorer(self, depths: Mapping[Row, int]) -> Scorer:
-        return next(iter(depths)).call.state[self].score
+        call = next(iter(depths)).call
+        return call.state[self].score
+
+    def observe(self, row: Row, verification: Verification) -> None:
+        row.call.state[self].keep_agreed(row)
 
     def __repr__(self) -> str:
-        return f"ModelDrafter({self.draft.name}, {self._settings()})"
+        nodes = None if self.times_its_budget else self.nodes
+        return f"ModelDrafter({self.draft.name}, {self.settings_text(nodes)})"
 
 
 class DraftRunner:
@@ -107,31 +102,29 @@ class DraftRunner:
     """
 
     def __init__(self, draft: Model, call: Call, plan: Plan) -> None:
-        self.draft, self.target = draft, call.target
-        longest = min(call.cache.capacity, draft.context_length)
-        room_for_guesses = min(plan.width, plan.nodes) * min(len(plan.children), longest)
-        self.cache = Cache(longest + room_for_guesses, rows=len(call.cache.trees))
+        self.draft = draft
+        self.target = call.target
+        longest_text = min(call.cache.capacity, draft.context_length)
+        self.cache = Cache(longest_text + plan.most_scored, rows=len(call.cache.trees))
         self.reading = Reading(draft, self.cache)
         self.slots: dict[int, dict[Path, int]] = {}
         self.longest_batched = FAR_BEHIND if draft.reads_trees else 0
 
+    def start(self, row: Row) -> None:
+        self.cache.rollback(0, row.index)  # The row may be taking another text's place.
+        self.slots[row.index] = {}
+        if row.call.prefixes:
+            self.reading.tokens = list(row.tokens)
+            row.call.prefixes.resume("draft", self.reading, self.draft.fingerprint())
+
     def score(self, levels: Mapping[Row, Level]) -> dict[Row, Tensor]:
         """The logits [nodes, target's vocab] after the nodes of each row's level."""
-        surplus = self.target.vocab_size - self.draft.vocab_size
-        together: dict[int, Feed] = {}
         outputs: dict[int, Output] = {}
+        together: dict[int, Feed] = {}
         for row, level in levels.items():
-            slots, cached = self.slots[row.index], self.cache.trees
-            if level.depth == 0:
-                if slots:  # No `observe` came after the last draft, so its guesses are still there.
-                    self.cache.keep_path(slots[()], row.index)
-                self.slots[row.index] = {(): len(row.tokens) - 1}
-                self.reading.tokens = list(row.tokens)
-                feed = Feed(row.tokens[len(cached[row.index]) :], scored=1)
-            else:  # Guesses that stay on a GPU have no paths, so the accepted ones are read again.
-                slots |= {path: len(cached[row.index]) + n for n, path in enumerate(level.paths)}
-                feed = Feed(level.tokens, level.parents)
-            if surplus > 0:  # An id that it lacks can spoil its guesses, but never the text.
+            feed = self._unread_text(row) if level.depth == 0 else self._guesses(row, level)
+            if self.draft.vocab_size < self.target.vocab_size:
+                # An id that it lacks can spoil its guesses, but never the text.
                 feed = feed._replace(tokens=ids_below(self.draft.vocab_size, feed.tokens))
             if len(feed.tokens) > self.longest_batched:
                 outputs |= self.draft.forward_rows({row.index: feed}, self.cache)
@@ -139,21 +132,57 @@ class DraftRunner:
                 together[row.index] = feed
         if together:
             outputs |= self.draft.forward_rows(together, self.cache)
+        return {row: self._in_targets_vocabulary(outputs[row.index].logits) for row in levels}
 
-        logits = {row: outputs[row.index].logits.to(self.target.device) for row in levels}
-        if surplus:  # Negative padding cuts.
-            return {r: functional.pad(x, (0, surplus), value=-torch.inf) for r, x in logits.items()}
-        return logits
+    def _unread_text(self, row: Row) -> Feed:
+        """What it must read before it can make a first guess."""
+        old_slots = self.slots[row.index]
+        if old_slots:  # No `observe` came after the last draft, so its guesses are still there.
+            self.cache.keep_path(old_slots[()], row.index)
+        self.slots[row.index] = {(): len(row.tokens) - 1}
+        self.reading.tokens = list(row.tokens)
+        read = self.cache.length(row.index)
+        return Feed(row.tokens[read:], scored=1)
+
+    def _guesses(self, row: Row, level: Level) -> Feed:
+        # Guesses that stay on a GPU have no paths, so the accepted ones are read again.
+        for slot, path in enumerate(level.paths, start=self.cache.length(row.index)):
+            self.slots[row.index][path] = slot
+        return Feed(level.tokens, level.parents)
+
+    def _in_targets_vocabulary(self, logits: Tensor) -> Tensor:
+        """`logits` [nodes, draft's vocab], cut or padded to [nodes, target's vocab]."""
+        logits = logits.to(self.target.device)
+        missing = self.target.vocab_size - self.draft.vocab_size
+        if missing == 0:
+            return logits
+        return functional.pad(logits, (0, missing), value=-torch.inf)  # Negative padding cuts.
+
+    def keep_agreed(self, row: Row) -> None:
+        """Keep the guesses that became text, so that the draft model need not read them again."""
+        slots = self.slots[row.index]
+        if not slots:  # It sat this round out.
+            return
+        agreed: Path = ()
+        # Never the newest token, because logits come only from reading at least one.
+        for token in row.tokens[slots[()] + 1 : -1]:
+            if (*agreed, token) not in slots:
+                break
+            agreed += (token,)
+        self.cache.keep_path(slots[agreed], row.index)
+        slots.clear()
 
 
 def refuse_other_tokenizer(draft: Model, target: Model) -> None:
-    ours, theirs = draft.token_names, target.token_names
+    ours = draft.token_names
+    theirs = target.token_names
     if ours == theirs:
         return
     # Ids that only one side has, or that either has added for its own use, do no harm.
-    added = [getattr(model.tokenizer, "added_tokens_decoder", {}) for model in (draft, target)]
-    renamed = {token for token, name in ours.items() if theirs.get(token, name) != name}
-    if clashes := renamed.difference(*added):
+    clashes = {token for token in ours.keys() & theirs.keys() if ours[token] != theirs[token]}
+    for model in (draft, target):
+        clashes -= set(getattr(model.tokenizer, "added_tokens_decoder", {}))
+    if clashes:
         token = min(clashes)
         raise ValueError(
             f"the draft and the target have different tokenizers: id {token} is "

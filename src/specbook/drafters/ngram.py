@@ -4,6 +4,7 @@ It needs no second model. Chapter 7 builds it.
 """
 
 from collections.abc import Sequence
+from itertools import cycle, islice
 
 from specbook.core import Draft, Drafter, Output, Row
 from specbook.core.arguments import draft_size, whole_number
@@ -44,7 +45,8 @@ class NGramIndex:
     def find(self, text: Sequence[int], end: int) -> tuple[int, int]:
         """`match` for `text[:end]`, among the places that are indexed already."""
         for length in range(min(self.longest, end), 0, -1):
-            if (ending := tuple(text[end - length : end])) in self.places:
+            ending = tuple(text[end - length : end])
+            if ending in self.places:
                 return length, self.places[ending]
         return 0, end
 
@@ -71,13 +73,15 @@ class NGramDrafter(Drafter):
         earlier_length, replaced = index.match_before
         if length <= 1 and earlier_length >= COPYING:
             # A copy has just broken off. Most edits swap one token, so carry on after it.
-            length, place = earlier_length, replaced + 1
+            length = earlier_length
+            place = replaced + 1
         if length < self.min_match:
             return Draft()
         depth = DEPTH_BY_MATCH[min(length, LONGEST_MATCH)] if self.k is None else self.k
         source = row.tokens[place : place + depth]
         # A source that runs into the end of the text is a loop, so go round it again.
-        return Draft.chain([source[step % len(source)] for step in range(min(depth, budget))])
+        guesses = islice(cycle(source), min(depth, budget))
+        return Draft.chain(list(guesses))
 
     def __repr__(self) -> str:
         return f"NGramDrafter(k={self.k}, min_match={self.min_match})"

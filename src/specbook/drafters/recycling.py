@@ -5,6 +5,7 @@ The idea is token recycling (Luo et al., 2024). Chapter 7 builds it.
 
 import heapq
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +14,15 @@ from specbook.core.arguments import draft_size, real_number, whole_number
 
 Followers = dict[int, list[tuple[int, float]]]
 """For a token, the target's favourites when it last read that token, with their probabilities."""
+
+
+class Candidate(NamedTuple):
+    """A guess that may join the draft. A heap pops the least, so its value is negated."""
+
+    minus_value: float
+    parent: int
+    token: int
+    depth: int
 
 
 class RecyclingDrafter(Drafter):
@@ -47,35 +57,40 @@ class RecyclingDrafter(Drafter):
         self._note(row.state[self], row.tokens[-2:-1], prompt_pass.logits)
 
     def observe(self, row: Row, verification: Verification) -> None:
-        draft, path, logits, _ = verification
-        read = [row.tokens[-len(path) - 2], *draft.tokens]
+        kept = {ROOT, *verification.path}
+        root_token = row.tokens[-len(kept) - 1]
+        read = [root_token, *verification.draft.tokens]
         # The accepted path goes last, so that it overwrites what wrong guesses said of a token.
-        order = sorted(range(len(read)), key=lambda index: index - 1 in (ROOT, *path))
-        self._note(row.state[self], [read[index] for index in order], logits[order])
+        order = sorted(range(len(read)), key=lambda place: place - 1 in kept)
+        tokens = [read[place] for place in order]
+        self._note(row.state[self], tokens, verification.logits[order])
 
     def propose(self, row: Row, budget: int) -> Draft:
         followers: Followers = row.state[self]
+        candidates: list[Candidate] = []  # A heap, likeliest path first.
+
+        def offer_followers(parent: int, token: int, value: float, depth: int) -> None:
+            for follower, probability in followers.get(token, []):
+                is_worthwhile = value * probability >= self.min_confidence
+                if is_worthwhile and depth <= budget and follower < row.call.target.vocab_size:
+                    candidate = Candidate(-value * probability, parent, follower, depth)
+                    heapq.heappush(candidates, candidate)
+
         tokens: list[int] = []
         parents: list[int] = []
-        candidates: list[tuple[float, int, int, int]] = []  # A heap, likeliest path first.
-
-        def offer(parent: int, token: int, value: float, depth: int) -> None:
-            for follower, probability in followers.get(token, []):
-                worthwhile = value * probability >= self.min_confidence
-                if worthwhile and depth <= budget and follower < row.call.target.vocab_size:
-                    heapq.heappush(candidates, (-value * probability, parent, follower, depth))
-
-        offer(ROOT, row.tokens[-1], 1.0, depth=1)
+        offer_followers(ROOT, row.tokens[-1], value=1.0, depth=1)
         while candidates and len(tokens) < self.max_nodes:
-            negated_value, parent, token, depth = heapq.heappop(candidates)
-            offer(len(tokens), token, -negated_value, depth + 1)
-            tokens.append(token)
-            parents.append(parent)
+            best = heapq.heappop(candidates)
+            node = len(tokens)
+            tokens.append(best.token)
+            parents.append(best.parent)
+            offer_followers(node, best.token, -best.minus_value, best.depth + 1)
         return Draft.tree(tokens, parents)
 
     def _note(self, followers: Followers, tokens: Sequence[int], logits: Tensor) -> None:
         """Store the favourites of `logits` [tokens, vocab] under the tokens that they follow."""
-        probs, ids = logits.float().softmax(-1).topk(min(self.width, logits.shape[-1]))
+        count = min(self.width, logits.shape[-1])
+        probs, ids = logits.float().softmax(-1).topk(count)
         for token, top_ids, top_probs in zip(tokens, ids.tolist(), probs.tolist(), strict=True):
             followers[token] = list(zip(top_ids, top_probs, strict=True))
 

@@ -24,8 +24,8 @@ _remembering = threading.Lock()
 class SuffixDrafter(Drafter):
     """Copies its guesses from this text and from earlier ones: one for each token that matches.
 
-    It carries text from one request to the next. No output changes, but a draft, or the time that
-    an answer takes, can show what an earlier request said. Give each user a drafter of their own.
+    It carries text from one request to the next. No output changes, but a round's `guesses` can
+    quote an earlier request, and an answer's timing can hint at one. Give each user their own.
 
     Args:
         k: The most guesses in a draft.
@@ -34,7 +34,8 @@ class SuffixDrafter(Drafter):
     """
 
     def __init__(self, k: int = 17, *, max_tokens: int = 2**18, min_match: int = 2) -> None:
-        self.k = self.max_nodes = draft_size("k", k)
+        self.k = draft_size("k", k)
+        self.max_nodes = self.k
         self.max_tokens = whole_number("max_tokens", max_tokens, at_least=0)
         self.min_match = whole_number("min_match", min_match, at_least=1)
         self.memory = numpy.empty(0, numpy.int32)
@@ -43,19 +44,26 @@ class SuffixDrafter(Drafter):
         if not row.call.is_dry_run:
             with _remembering:
                 memory = numpy.concatenate([self.memory, [GAP], row.tokens], dtype=numpy.int32)
-                self.memory = memory[max(len(memory) - self.max_tokens, 0) :].copy()
+                forgotten = max(len(memory) - self.max_tokens, 0)
+                self.memory = memory[forgotten:].copy()
 
     def propose(self, row: Row, budget: int) -> Draft:
         seen = numpy.concatenate([[GAP], self.memory, [GAP], row.tokens, [GAP]], dtype=numpy.int32)
-        length, places = longest_matches(seen, row.tokens[-max(self.k, self.min_match) :])
+        ending = row.tokens[-max(self.k, self.min_match) :]
+        length, places = longest_matches(seen, ending)
         if length < self.min_match:
             return Draft()
         depth = min(length, budget)
-        sequels = [seen[place : place + depth].tolist() for place in places[::-1][:MOST_VOTERS]]
-        guesses, confidence = [], 1.0
+        latest_first = places[::-1][:MOST_VOTERS]
+        sequels = [seen[place : place + depth].tolist() for place in latest_first]
+
+        # The sequels vote on each guess. Those that lose have no say in the next.
+        guesses = []
+        confidence = 1.0
         for step in range(depth):
             # In a tie the first to be counted wins, and that is the latest.
-            ((token, votes),) = Counter(each[step] for each in sequels).most_common(1)
+            ballots = Counter(each[step] for each in sequels)
+            token, votes = ballots.most_common(1)[0]
             confidence *= votes / len(sequels)
             # It may have served a target with more tokens than this one.
             if confidence < MIN_CONFIDENCE or not GAP < token < row.call.target.vocab_size:
@@ -77,5 +85,6 @@ def longest_matches(seen: numpy.ndarray, text: list[int]) -> tuple[int, numpy.nd
         longer = places[seen[places - length - 1] == text[-length - 1]]
         if len(longer) == 0:
             break
-        places, length = longer, length + 1
+        places = longer
+        length += 1
     return length, places

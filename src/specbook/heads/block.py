@@ -25,10 +25,12 @@ class BlockHead(DecoderHead):
         return [make(joined).to(joined.dtype) for make in self.blank_makers]
 
     def forward(self, hidden: Tensor, following: Tensor, anchors: Tensor) -> list[Tensor]:
-        cache, joined = GrowingCache(), self.join(hidden, following)
+        cache = GrowingCache()
+        joined = self.join(hidden, following)
         # No input depends on an output, so drafting can read them all in one pass.
         inputs = [joined, *self.blanks(joined[:, anchors])]
-        return [
-            self.decode(x, rollout_layout(hidden.shape[1], anchors, depth), cache)
-            for depth, x in enumerate(inputs, start=1)
-        ]
+        guesses = []
+        for depth, x in enumerate(inputs, start=1):
+            layout = rollout_layout(hidden.shape[1], anchors, depth)
+            guesses.append(self.decode(x, layout, cache))
+        return guesses

@@ -6,12 +6,13 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
+from specbook.backends.block import Block, RMSNorm, Rotation
 from specbook.core import Cache, Layout, as_chain
 from specbook.heads.head import EPSILON, Head, Norm, linear
 from specbook.heads.identity import Identity
-from specbook.models.llama import Block, RMSNorm, run_blocks
 
-HEAD_SIZE, ROPE_BASE = 64, 10_000
+HEAD_SIZE = 64
+ROPE_BASE = 10_000
 
 
 class AttendingHead(Head):
@@ -44,14 +45,19 @@ class DecoderHead(AttendingHead):
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:
         super().__init__(identity, vocabulary, depth)
-        width, inner = identity.width, 8 * identity.width // 3
+        width = identity.width
+        inner = 8 * width // 3
         self.head_size = math.gcd(width, HEAD_SIZE)
-        self.embedding_norm, self.hidden_norm = Norm(width), Norm(width)
+        self.embedding_norm = Norm(width)
+        self.hidden_norm = Norm(width)
         self.projection = linear(2 * width, width)
+
         self.attention_gain = nn.Parameter(torch.ones(width))
-        self.qkv, self.attention_out = linear(width, 3 * width), linear(width, width)
+        self.qkv = linear(width, 3 * width)
+        self.attention_out = linear(width, width)
         self.mlp_gain = nn.Parameter(torch.ones(width))
-        self.gate_up, self.down = linear(width, 2 * inner), linear(inner, width)
+        self.gate_up = linear(width, 2 * inner)
+        self.down = linear(inner, width)
 
     def join(self, hidden: Tensor, following: Tensor) -> Tensor:
         """One vector [..., width] from a state and the embedding of the token after it."""
@@ -61,9 +67,19 @@ class DecoderHead(AttendingHead):
     def decode(self, x: Tensor, layout: Layout, cache: Cache) -> Tensor:
         """From joined vectors [rows, tokens, width] to guessed states, by chapter 2's block."""
         heads = x.shape[-1] // self.head_size
-        attention = RMSNorm(self.attention_gain, EPSILON), self.qkv, self.attention_out
-        mlp = RMSNorm(self.mlp_gain, EPSILON), self.gate_up, self.down
-        block = Block(0, heads, heads, *attention, *mlp)  # Layer 0, with no shared heads.
+        block = Block(
+            layer=0,
+            heads=heads,
+            kv_heads=heads,
+            attention_norm=RMSNorm(self.attention_gain, EPSILON),
+            qkv=self.qkv,
+            attention_out=self.attention_out,
+            mlp_norm=RMSNorm(self.mlp_gain, EPSILON),
+            gate_up=self.gate_up,
+            down=self.down,
+        )
         exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
         frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
-        return self.output_norm(run_blocks([block], x, frequencies, layout, cache))
+        rotation = Rotation.at(layout.positions, frequencies, x.dtype)
+        x = self.backend.run_blocks([block], x, rotation, layout, cache)
+        return self.output_norm(x)

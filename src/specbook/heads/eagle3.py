@@ -9,20 +9,21 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from specbook.backends.block import Block, RMSNorm, Rotation
 from specbook.core import Cache, Layout, Model
-from specbook.core.cache import LONG_CHAIN, LongChainLayout
-from specbook.gpu.launcher import cuda_attention
 from specbook.heads.decoder import HEAD_SIZE
 from specbook.heads.head import Norm, linear
 from specbook.heads.identity import Identity
 from specbook.heads.mtp import SteppingHead
+from specbook.heads.texts import Texts
+from specbook.heads.warm_start import warm_start
 from specbook.models.families import rope_frequencies
-from specbook.models.llama import Block, RMSNorm, Rotation
+from specbook.models.llama import usual_taps
 
 ROPE_BASE = 1e10
 """So large that most pairs of a head hardly turn. Those can match tokens at any distance."""
@@ -55,37 +56,65 @@ class Wiring:
 
 def usual_wiring(width: int, taps: Sequence[int]) -> Wiring:
     """How we wire the heads that we train."""
-    if (size := math.gcd(width, HEAD_SIZE)) == 1:
+    head_size = math.gcd(width, HEAD_SIZE)
+    if head_size == 1:
         raise ValueError(f"rotary positions turn pairs, so a width of {width} cannot carry a head")
-    rope = {"rope_type": "default", "rope_theta": ROPE_BASE}
-    heads, inner = width // size, math.ceil(8 * width / 3 / size) * size
-    return Wiring(list(taps), heads, heads, size, inner, rope)
+    return Wiring(
+        taps=list(taps),
+        heads=width // head_size,
+        kv_heads=width // head_size,
+        head_size=head_size,
+        inner=math.ceil(8 * width / 3 / head_size) * head_size,
+        rope={"rope_type": "default", "rope_theta": ROPE_BASE},
+    )
 
 
 class Eagle3Head(SteppingHead):
     """`tap_scale` [taps * width] evens out the taps, in which a few numbers dwarf the rest."""
 
     kind = "eagle3"
+    reads_taps = True
+    muon_block_rows = 192
+    samples_vocabulary = True
+
     tap_scale: Tensor
     frequencies: Tensor
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int, wiring: Wiring) -> None:
         super().__init__(identity, vocabulary, depth)
-        self.wiring, width, size = wiring, identity.width, wiring.head_size
-        self.register_buffer("tap_scale", torch.ones(len(wiring.taps) * width))
-        self.fusion = linear(len(wiring.taps) * width, width)
-        self.embedding_norm, self.fused_norm, self.mlp_norm = (Norm(width) for _ in range(3))
-        for norm in (self.embedding_norm, self.fused_norm, self.mlp_norm, self.output_norm):
-            norm.epsilon = wiring.epsilon
-        self.qkv = linear(2 * width, (wiring.heads + 2 * wiring.kv_heads) * size)
-        self.attention_out = linear(wiring.heads * size, width)
-        self.gate_up, self.down = linear(width, 2 * wiring.inner), linear(wiring.inner, width)
+        self.wiring = wiring
+        self.taps = tuple(wiring.taps)
+        width = identity.width
+        head_size = wiring.head_size
+
+        self.register_buffer("tap_scale", torch.ones(len(self.taps) * width))
+        self.fusion = linear(len(self.taps) * width, width)
+        self.embedding_norm = Norm(width, epsilon=wiring.epsilon)
+        self.fused_norm = Norm(width, epsilon=wiring.epsilon)
+        self.mlp_norm = Norm(width, epsilon=wiring.epsilon)
+        self.output_norm.epsilon = wiring.epsilon
+
+        self.qkv = linear(2 * width, (wiring.heads + 2 * wiring.kv_heads) * head_size)
+        self.attention_out = linear(wiring.heads * head_size, width)
+        self.gate_up = linear(width, 2 * wiring.inner)
+        self.down = linear(wiring.inner, width)
         self.own_output = linear(width, len(vocabulary)) if wiring.own_output else None
-        with torch.device("cpu"):
-            frequencies = rope_frequencies(
-                SimpleNamespace(rope_parameters=wiring.rope, head_dim=size)
-            )
-        self.register_buffer("frequencies", frequencies, persistent=False)
+
+        config = SimpleNamespace(rope_parameters=wiring.rope, head_dim=head_size)
+        with torch.device("cpu"):  # No file holds these, so they must be real from the start.
+            self.register_buffer("frequencies", rope_frequencies(config), persistent=False)
+
+    @classmethod
+    def untrained(cls, target: Model, vocabulary: Tensor, depth: int) -> Self:
+        identity = Identity.of(target)
+        return cls(identity, vocabulary, depth, usual_wiring(identity.width, usual_taps(target)))
+
+    @classmethod
+    def from_facts(cls, identity: Identity, vocabulary: Tensor, facts: dict[str, Any]) -> Self:
+        return cls(identity, vocabulary, facts["depth"], Wiring(**facts["wiring"]))
+
+    def warm_start(self, target: Model, texts: Texts, start: int) -> None:
+        warm_start(self, target, texts, start)
 
     def fuse(self, states: Tensor) -> Tensor:
         """From the target's taps [..., taps * width] to one vector [..., width]."""
@@ -100,26 +129,25 @@ class Eagle3Head(SteppingHead):
 
     def decode(self, x: Tensor, layout: Layout, cache: Cache) -> Tensor:
         """From joined vectors [rows, tokens, 2 * width] to new states [rows, tokens, width]."""
-        if isinstance(layout, LongChainLayout) and LONG_CHAIN < x.shape[1] < layout.span:
-            pieces = zip(x.split(LONG_CHAIN, dim=1), layout.pieces(), strict=True)  # Small masks.
-            return torch.cat([self.decode(*each, cache) for each in pieces], dim=1)
-        wiring, (embedded, state) = self.wiring, x.chunk(2, dim=-1)
-        norm = RMSNorm(self.mlp_norm.gain, wiring.epsilon)
-        attention, mlp = (norm, self.qkv, self.attention_out), (norm, self.gate_up, self.down)
-        block = Block(0, wiring.heads, wiring.kv_heads, *attention, *mlp)
-        if x.is_cuda and wiring.kv_heads < wiring.heads:
-            block.attention = cuda_attention
-        normed = self.fused_norm(state)
-        both = torch.cat([self.embedding_norm(embedded), normed], dim=-1)
+        embedded, state = x.chunk(2, dim=-1)
+        normed_state = self.fused_norm(state)
+        attention_input = torch.cat([self.embedding_norm(embedded), normed_state], dim=-1)
+        residual = normed_state if self.wiring.norm_before_residual else state
+
+        mlp_norm = RMSNorm(self.mlp_norm.gain, self.wiring.epsilon)
+        block = Block(
+            layer=0,
+            heads=self.wiring.heads,
+            kv_heads=self.wiring.kv_heads,
+            attention_norm=mlp_norm,  # Never used, since attention is given its input.
+            qkv=self.qkv,
+            attention_out=self.attention_out,
+            mlp_norm=mlp_norm,
+            gate_up=self.gate_up,
+            down=self.down,
+        )
         rotation = Rotation.at(layout.positions, self.frequencies, x.dtype)
-        state = normed if wiring.norm_before_residual else state
-        run_fused = getattr(self.qkv, "run_fused", lambda *_: None)  # As in `run_blocks`.
-        if (done := run_fused([block], state, *rotation, layout, cache, both)) is not None:
-            return done
-        is_prefill = layout.is_chain and layout.span == x.shape[1]
-        mask = None if is_prefill else layout.additive_mask(x.dtype)
-        state = state + block.attend(both, rotation, mask, layout, cache)
-        return state + layout.skip_padding(block.mlp, state)
+        return self.backend.run_blocks([block], residual, rotation, layout, cache, attention_input)
 
     def finish(self, states: Tensor) -> Tensor:
         """The next step reads a state as it is. Only the output layer wants it normed."""

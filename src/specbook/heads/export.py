@@ -16,7 +16,7 @@ from specbook.heads.eagle3 import Eagle3Head
 from specbook.heads.head import Head
 from specbook.heads.identity import Identity
 from specbook.heads.published import IDENTITY, NAMES
-from specbook.models.taps import tapped
+from specbook.models.llama import Llama
 
 
 def check_exportable(head: Head) -> Eagle3Head:
@@ -38,7 +38,9 @@ def export_head(head: Head, target: Model, folder: Path, dtype: torch.dtype) -> 
     head = check_exportable(head)
     head.identity.require(Identity.of(target), "the head")
     check_folder(folder)
-    config = _config(head, len(tapped(target, head.wiring.taps).blocks), target.context_length)
+    target.check_taps(head.taps)
+    assert isinstance(target, Llama)
+    config = _config(head, len(target.blocks), target.context_length)
     config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")
     tensors = {
         f"{name}.weight": each.to("cpu", dtype, copy=True)

@@ -6,15 +6,17 @@ embedding table and no output layer of its own.
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from specbook.backends.backend import BACKENDS
 from specbook.core import Model
 from specbook.core.arguments import whole_number
 from specbook.heads.identity import Identity
+from specbook.heads.texts import Texts
 
 EPSILON = 1e-6
 
@@ -27,18 +29,44 @@ class Head(nn.Module, ABC):
         vocabulary: [draft_vocab], the ids that it can guess. A short list makes a guess cheaper.
         depth: How many guesses in a row it is trained to make.
         record: How it was trained, and how well it did on held-out text.
+        backend: What runs its layer. A `HeadRunner` gives its copy the target's.
     """
 
     kind: ClassVar[str]
+    guesses_any_depth: ClassVar[bool] = False
+    """Whether it can guess deeper than it was trained to."""
+    reads_taps: ClassVar[bool] = False
+    """Whether it reads states from inside the target, in place of the final one."""
+    muon_block_rows: ClassVar[int | None] = None
+    """If set, training orthogonalises its matrices so many rows at a time, which is cheaper."""
+    samples_vocabulary: ClassVar[bool] = False
+    """Whether each step of training scores it on a sample of all tokens, or on its `vocabulary`."""
+
     vocabulary: Tensor
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:
         super().__init__()
-        self.identity, self.depth = identity, whole_number("depth", depth, at_least=1)
+        self.identity = identity
+        self.depth = whole_number("depth", depth, at_least=1)
         self.record: dict[str, Any] = {}
+        self.backend = BACKENDS["portable"]
         self.register_buffer("vocabulary", vocabulary.clone())
         # Starting at the size of the target's states spares training a long climb.
-        self.output_norm = Norm(identity.width, float(identity.hidden.square().mean().sqrt()))
+        state_size = float(identity.hidden.square().mean().sqrt())
+        self.output_norm = Norm(identity.width, scale=state_size)
+
+    @classmethod
+    def untrained(cls, target: Model, vocabulary: Tensor, depth: int) -> Self:
+        """A head for `target` with random weights, or a `ValueError` if it cannot carry one."""
+        return cls(Identity.of(target), vocabulary, depth)
+
+    @classmethod
+    def from_facts(cls, identity: Identity, vocabulary: Tensor, facts: dict[str, Any]) -> Self:
+        """A head of the shape that a file's `facts` describe."""
+        return cls(identity, vocabulary, facts["depth"])
+
+    def warm_start(self, target: Model, texts: Texts, start: int) -> None:
+        """Improve on its random weights, from `texts` past their first `start` tokens."""
 
     @abstractmethod
     def forward(self, hidden: Tensor, following: Tensor, anchors: Tensor) -> list[Tensor]:
@@ -66,14 +94,15 @@ class Head(nn.Module, ABC):
     @torch.no_grad()
     def output_layer(self, target: Model) -> nn.Module:
         """The target's output layer cut to `vocabulary`: [..., width] to [..., draft_vocab]."""
-        weight, bias = target.output_weights()
-        ids = self.vocabulary.to(weight.device)
-        layer = nn.Linear(self.identity.width, len(ids), bias=bias is not None, device="meta")
-        layer.weight = nn.Parameter(weight[ids].float())
+        weight, bias = target.output_rows(self.vocabulary)
+        layer = nn.Linear(self.identity.width, len(weight), bias=bias is not None, device="meta")
+        layer.weight = nn.Parameter(weight.float())
         if bias is not None:
-            layer.bias = nn.Parameter(bias[ids].float())
+            layer.bias = nn.Parameter(bias.float())
         layer.requires_grad_(False)
-        return nn.Sequential(layer, SoftCap(cap)) if (cap := target.logit_soft_cap) else layer
+        if target.logit_soft_cap:
+            return nn.Sequential(layer, SoftCap(target.logit_soft_cap))
+        return layer
 
 
 class SoftCap(nn.Module):
@@ -90,9 +119,10 @@ class SoftCap(nn.Module):
 class Norm(nn.Module):
     """Chapter 2's RMS norm over [..., width], with a gain that can be trained."""
 
-    def __init__(self, width: int, scale: float = 1.0) -> None:
+    def __init__(self, width: int, scale: float = 1.0, epsilon: float = EPSILON) -> None:
         super().__init__()
-        self.scale, self.epsilon = scale, EPSILON
+        self.scale = scale
+        self.epsilon = epsilon
         self.gain = nn.Parameter(torch.ones(width))
 
     def forward(self, x: Tensor) -> Tensor:

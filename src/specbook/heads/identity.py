@@ -15,7 +15,8 @@ from specbook.core import Model
 from specbook.heads.storage import tensors_under
 
 PROBE_TOKENS = 8
-WEIGHT_ROUNDING, STATE_ROUNDING = 0.01, 0.15
+WEIGHT_ROUNDING = 0.01
+STATE_ROUNDING = 0.15
 """The relative differences that 16 bits can explain, in stored weights and after a whole pass."""
 
 
@@ -44,23 +45,26 @@ class Identity:
     def width(self) -> int:
         return self.hidden.shape[-1]
 
-    def require(self, other: "Identity", what: str) -> None:
-        """Raise a `ValueError` unless `other` is the same model. `what` was made for this one."""
+    def difference_from(self, other: "Identity") -> str | None:
+        """What `other` has that shows it to be another model. None if it is the same."""
         if (self.vocab_size, self.hidden.shape) != (other.vocab_size, other.hidden.shape):
-            cause = (
+            return (
                 f"a width of {other.width} and {other.vocab_size} tokens, "
                 f"not {self.width} and {self.vocab_size}"
             )
-        elif (
-            distance(other.embedded, self.embedded) > WEIGHT_ROUNDING
-            or distance(other.hidden, self.hidden) > STATE_ROUNDING
-        ):
-            cause = "the same shape but other weights"
-        else:
-            return
-        raise ValueError(
-            f"{what} was made for another target, {self.name}: {other.name} has {cause}"
-        )
+        has_other_embeddings = distance(other.embedded, self.embedded) > WEIGHT_ROUNDING
+        has_other_layers = distance(other.hidden, self.hidden) > STATE_ROUNDING
+        if has_other_embeddings or has_other_layers:
+            return "the same shape but other weights"
+        return None
+
+    def require(self, other: "Identity", what: str) -> None:
+        """Raise a `ValueError` unless `other` is the same model. `what` was made for this one."""
+        difference = self.difference_from(other)
+        if difference:
+            raise ValueError(
+                f"{what} was made for another target, {self.name}: {other.name} has {difference}"
+            )
 
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors and the facts that `read` needs in a file."""
@@ -90,4 +94,5 @@ def probe_tokens(target: Model) -> list[int]:
 
 def distance(values: Tensor, wanted: Tensor) -> float:
     """The median relative distance between vectors [tokens, width]."""
-    return float(((values - wanted).norm(dim=-1) / wanted.norm(dim=-1)).median())
+    distances = (values - wanted).norm(dim=-1) / wanted.norm(dim=-1)
+    return float(distances.median())

@@ -13,17 +13,20 @@ from specbook.heads.rollout import GrowingCache, rollout_layout
 class SteppingHead(AttendingHead):
     """Any head that steps in this way. To train it on its own guesses is *training-time test*."""
 
+    guesses_any_depth = True
+
     def forward(self, hidden: Tensor, following: Tensor, anchors: Tensor) -> list[Tensor]:
-        cache, length = GrowingCache(), hidden.shape[1]
-        layout = rollout_layout(length, anchors, depth=1)
-        guesses = [self.decode(self.join(self.fuse(hidden), following), layout, cache)]
+        cache = GrowingCache()
+        length = hidden.shape[1]
+        x = self.join(self.fuse(hidden), following)
+        guesses = [self.decode(x, rollout_layout(length, anchors, depth=1), cache)]
         state = guesses[0][:, anchors]
         for depth in range(2, self.depth + 1):
             # Its own state but the true token, because after a wrong token no guess counts.
             x = self.join(state, following[:, anchors + depth - 1])
             state = self.decode(x, rollout_layout(length, anchors, depth), cache)
             guesses.append(state)
-        return list(map(self.finish, guesses))
+        return [self.finish(states) for states in guesses]
 
 
 class MTPHead(SteppingHead, DecoderHead):

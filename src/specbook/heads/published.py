@@ -14,11 +14,9 @@ from torch import Tensor
 
 from specbook.core import Model
 from specbook.heads.eagle3 import Eagle3Head, Wiring
-from specbook.heads.file import load_head
-from specbook.heads.head import Head
 from specbook.heads.identity import WEIGHT_ROUNDING, Identity, distance, probe_tokens
 from specbook.models.families import head_size, why_not_ours
-from specbook.models.taps import usual_taps
+from specbook.models.llama import usual_taps
 
 LAYER = "midlayer."
 NAMES = {
@@ -38,11 +36,6 @@ UNUSED = ("t2d", "verifier_lm_head.weight", "verifier_norm.weight")
 IDENTITY = "specbook_target"
 """The key under which an exported head's metadata says what it was trained for."""
 USUAL_DEPTH = 3
-
-
-def read_any_head(source: str | Path, target: Model) -> Head:
-    """The head in a file of ours, or else in a published folder or Hub repository."""
-    return read_published(source, target) if is_published(source) else load_head(source)
 
 
 def is_published(source: str | Path) -> bool:

@@ -20,7 +20,9 @@ class GrowingCache(Cache):
         self, layer: int, keys: Tensor, values: Tensor, layout: Layout
     ) -> tuple[Tensor, Tensor]:
         for stored, new in ((self.keys, keys), (self.values, values)):
-            stored[layer] = torch.cat([stored[layer], new], dim=2) if layer in stored else new
+            if layer in stored:
+                new = torch.cat([stored[layer], new], dim=2)
+            stored[layer] = new
         return self.keys[layer], self.values[layer]
 
 
@@ -31,6 +33,7 @@ def rollout_layout(length: int, anchors: Tensor, depth: int) -> Layout:
     sees_text = text <= starts[:, None]
     sees_own_draft = (starts[:, None] == anchors).repeat(1, depth - 1)
     mask = torch.cat([sees_text, sees_own_draft], dim=1)
-    slots = torch.arange(mask.shape[1] - len(starts), mask.shape[1], device=anchors.device)
+    span = mask.shape[1]
+    slots = torch.arange(span - len(starts), span, device=anchors.device)
     positions = starts + depth - 1
-    return Layout(slice(None), slots[None], positions[None], mask[None, None], mask.shape[1])
+    return Layout(slice(None), slots[None], positions[None], mask[None, None], span)

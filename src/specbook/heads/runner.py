@@ -1,20 +1,17 @@
-"""A head made ready to draft: on its target's device, with its target's kernel and output layer."""
+"""A head made ready to draft: on its target's device, with its backend and its output layer."""
 
 import copy
 from collections.abc import Mapping
-from typing import Generic, TypeVar
+from typing import Generic
 
 import torch
 from torch import Tensor, nn
 
-from specbook.core import Cache, Layout, Model, Output
-from specbook.core.cache import LONG_CHAIN, Parents
+from specbook.backends.backend import backend_of
+from specbook.core import Cache, Input, Layout, Model, Output
 from specbook.heads.decoder import AttendingHead
-from specbook.heads.head import Head
+from specbook.heads.file import H
 from specbook.heads.identity import Identity
-from specbook.kernels.linear import kernel_of
-
-H = TypeVar("H", bound=Head)
 
 
 class HeadRunner(Generic[H]):
@@ -23,14 +20,16 @@ class HeadRunner(Generic[H]):
     def __init__(self, head: H, target: Model) -> None:
         head.identity.require(Identity.of(target), f"the {head.kind} head")
         self.vocab_size = target.vocab_size
-        self.dtype = torch.promote_types(target.dtype, torch.float32)
-        head = copy.deepcopy(head)
-        parts = nn.ModuleList([head, head.output_layer(target)])
-        parts.to(target.device, self.dtype).requires_grad_(False)
-        kernel_of(target).convert(parts)
-        self.head: H
-        self.head, self.output = parts  # type: ignore[assignment]
         self.launcher = target.launcher.for_head(f"The {head.kind} head")
+
+        self.head = copy.deepcopy(head)
+        self.head.backend = backend_of(target)
+        # Inside a module of its own, because a backend converts a module's children.
+        self.output = nn.Sequential(self.head.output_layer(target))
+        dtype = torch.promote_types(target.dtype, torch.float32)
+        for part in (self.head, self.output):
+            part.to(target.device, dtype).requires_grad_(False)
+            self.head.backend.convert(part)
 
     def logits(self, states: Tensor) -> Tensor:
         """From guessed `states` [..., width] to logits [..., vocab] in the target's ids.
@@ -41,25 +40,15 @@ class HeadRunner(Generic[H]):
         logits = states.new_full((*states.shape[:-1], self.vocab_size), -torch.inf)
         return logits.index_copy_(-1, self.head.vocabulary, self.output(states))
 
-    def read(
-        self, joined: Mapping[int, Tensor], parents: Parents, cache: Cache, scored: int
-    ) -> dict[int, Output]:
-        """One pass of a decoder head over each row's `joined` vectors [tokens, width].
-
-        Returns the guessed states, and the logits of up to `scored` tokens at each row's end.
-        """
-        # A long prompt is read alone: beside other rows, it would need a mask of its square.
-        alone = [[row] for row, fed in joined.items() if len(fed) > LONG_CHAIN]
-        outputs: dict[int, Output] = {}
-        for rows in filter(None, [*alone, [row for row in joined if [row] not in alone]]):
-            counts = {row: min(scored, len(joined[row])) for row in rows}
-            inputs, placed = {row: joined[row] for row in rows}, {row: parents[row] for row in rows}
-            outputs |= self.launcher.run(self.compute, inputs, placed, counts, cache)
-        return outputs
+    def read(self, inputs: Mapping[int, Input], cache: Cache) -> dict[int, Output]:
+        """One pass of a head with attention, over each row's joined vectors."""
+        return self.launcher.run(self.compute, inputs, cache)
 
     def compute(
         self, x: Tensor, layout: Layout, cache: Cache, scored: int
     ) -> tuple[Tensor, Tensor]:
+        """As `Model.compute`, from joined vectors [rows, tokens, ...] in place of tokens."""
         assert isinstance(self.head, AttendingHead)
         states = self.head.decode(x, layout, cache)
-        return self.logits(self.head.finish(states[:, -scored:])), states
+        logits = self.logits(self.head.finish(states[:, -scored:]))
+        return logits, states

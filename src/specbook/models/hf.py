@@ -5,14 +5,15 @@ as it does for our own Llama. `hybrid.py` adds recurrent layers, and any other m
 """
 
 import inspect
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel, cache_utils
 
+from specbook.backends.backend import BACKENDS
 from specbook.core import Cache, Layout, Model
-from specbook.kernels.linear import KERNELS
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.families import context_length
 from specbook.models.placement import Placement
@@ -113,13 +114,25 @@ class TransformersModel(Model):
     def embed(self, tokens: Tensor) -> Tensor:
         return self.module.get_input_embeddings()(tokens)
 
-    def output_weights(self) -> tuple[Tensor, Tensor | None]:
+    def output_rows(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         layer = self.module.get_output_embeddings()
-        config = self.module.config.get_text_config()
+        ids = ids.to(self.device)
+        weight = layer.rows(ids) if self.kernel == "tuned" else layer.weight.detach()[ids]
+        bias = None if layer.bias is None else layer.bias.detach()[ids]
         # Cohere and Granite rescale their logits after the layer.
+        config = self.module.config.get_text_config()
         scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
-        weight = layer.weight.detach()
-        return weight if scale == 1 else scale * weight, layer.bias
+        return scale * weight, bias
+
+    @torch.no_grad()
+    def fingerprint(self) -> Hashable:
+        """Its owner may change the module at any time, even by writing to a weight's `data`."""
+        # The sums show any change of a weight. The pass shows a LoRA that is switched on or off.
+        sums = []
+        for weight in self.module.parameters():
+            if not weight.is_meta:
+                sums.append(weight.sum(-1, dtype=torch.float32).flatten().cpu())
+        return torch.cat(sums).numpy().tobytes(), super().fingerprint()
 
     @torch.no_grad()
     def _check_rollback(self) -> None:
@@ -156,7 +169,7 @@ def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Any:
     )
     if faulty := sorted([*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]):
         raise ValueError(f"{checkpoint.name} has missing or misshapen weights, such as {faulty[0]}")
-    KERNELS[placement.kernel].convert(module)
+    BACKENDS[placement.kernel].convert(module)
     return module.to(placement.device)
 
 

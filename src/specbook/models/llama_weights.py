@@ -1,15 +1,14 @@
 """Which tensors our Llama needs from a checkpoint, and how they become a model."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from specbook.gpu.launcher import cuda_attention
-from specbook.kernels.linear import KERNELS, Linear, PortableLinear
+from specbook.backends.backend import BACKENDS
+from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.families import FAMILIES, context_length, head_size, rope_frequencies, windows
-from specbook.models.llama import Block, Llama, RMSNorm
+from specbook.models.llama import Llama
 from specbook.models.placement import Placement
 
 EMBEDDING, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
@@ -58,47 +57,50 @@ def llama_shapes(config: Any, has_output: bool) -> dict[str, list[int]]:
 
 def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
     """Build a `Llama`, a few tensors at a time, so that no second copy is ever in memory."""
-    config, (device, dtype, kernel, _) = checkpoint.config, placement
+    config = checkpoint.config
     family = FAMILIES[config.model_type]
+    backend = BACKENDS[placement.kernel]
+    device = placement.device
+    dtype = placement.dtype
 
     def norm(name: str) -> RMSNorm:
-        return RMSNorm(checkpoint.read(name).to(device, dtype, copy=True), config.rms_norm_eps)
+        gain = checkpoint.read(f"{name}.weight").to(device, dtype, copy=True)
+        return RMSNorm(gain, config.rms_norm_eps)
 
-    def qk_norm(name: Callable[[str], str]) -> RMSNorm:
-        counts = {"q": config.num_attention_heads, "k": config.num_key_value_heads}
-        gains = [
-            norm(name(f"self_attn.{part}_norm")).gain.expand(n, -1) for part, n in counts.items()
-        ]
-        return RMSNorm(torch.cat(gains), config.rms_norm_eps)
+    def qk_norm(attention: str) -> RMSNorm:
+        query_gains = norm(f"{attention}.q_norm").gain.expand(config.num_attention_heads, -1)
+        key_gains = norm(f"{attention}.k_norm").gain.expand(config.num_key_value_heads, -1)
+        return RMSNorm(torch.cat([query_gains, key_gains]), config.rms_norm_eps)
 
-    def linear(*names: str, has_bias: bool = False) -> Linear:
-        parts = [checkpoint.read(name) for name in names]
-        biases = [checkpoint.read(name.replace(".weight", ".bias")) for name in names if has_bias]
-        weight = torch.cat(parts) if parts[1:] else parts[0]
-        return KERNELS[kernel].linear(weight, torch.cat(biases) if biases else None, device, dtype)
+    def linear(*names: str, has_bias: bool = False) -> FrozenLinear:
+        """One product with these matrices, stacked."""
+        parts = [checkpoint.read(f"{name}.weight") for name in names]
+        weight = parts[0] if len(parts) == 1 else torch.cat(parts)
+        bias = None
+        if has_bias:
+            bias = torch.cat([checkpoint.read(f"{name}.bias") for name in names])
+        return backend.linear(weight, bias, device, dtype)
 
     def block(layer: int) -> Block:
-        name = f"model.layers.{layer}.{{}}.weight".format
+        name = f"model.layers.{layer}"
+        qkv_names = [f"{name}.self_attn.{part}_proj" for part in "qkv"]
         return Block(
             layer=layer,
             heads=config.num_attention_heads,
             kv_heads=config.num_key_value_heads,
-            attention_norm=norm(name("input_layernorm")),
-            qkv=linear(
-                *(name(f"self_attn.{part}_proj") for part in "qkv"), has_bias=family.qkv_bias
-            ),
-            attention_out=linear(name("self_attn.o_proj")),
-            mlp_norm=norm(name("post_attention_layernorm")),
-            gate_up=linear(name("mlp.gate_proj"), name("mlp.up_proj")),
-            down=linear(name("mlp.down_proj")),
-            qk_norm=qk_norm(name) if family.qk_norm else None,
+            attention_norm=norm(f"{name}.input_layernorm"),
+            qkv=linear(*qkv_names, has_bias=family.qkv_bias),
+            attention_out=linear(f"{name}.self_attn.o_proj"),
+            mlp_norm=norm(f"{name}.post_attention_layernorm"),
+            gate_up=linear(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
+            down=linear(f"{name}.mlp.down_proj"),
+            qk_norm=qk_norm(f"{name}.self_attn") if family.qk_norm else None,
             window=windows(config)[layer],
-            attention=cuda_attention if device.type == "cuda" else Block.attention,
         )
 
     # The largest matrix goes first, while there is most room for a temporary copy of it.
     is_tied = OUTPUT not in checkpoint.tensors
-    output = linear(EMBEDDING if is_tied else OUTPUT)
+    output = linear("model.embed_tokens" if is_tied else "lm_head")
     if is_tied and isinstance(output, PortableLinear):  # Its weight can be shared.
         embedding = output.weight
     else:
@@ -111,10 +113,10 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
         context_length=context_length(config),
         device=device,
         dtype=dtype,
-        kernel=kernel,
+        kernel=placement.kernel,
         embedding=embedding,
         frequencies=rope_frequencies(config).to(device),
         blocks=blocks,
-        final_norm=norm("model.norm.weight"),
+        final_norm=norm("model.norm"),
         output=output,
     )

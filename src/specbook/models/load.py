@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
+from specbook.backends.backend import BACKENDS, TunedBackend
+from specbook.backends.cuda.launcher import EagerLauncher, GraphLauncher
 from specbook.core import Launcher, Model
-from specbook.gpu.launcher import GraphLauncher
-from specbook.gpu.transfer import send
-from specbook.kernels.linear import KERNELS, TunedKernel
 from specbook.models.endings import set_endings
 from specbook.models.families import why_not_ours
 from specbook.models.llama import Llama
@@ -80,7 +79,7 @@ def use_graphs(model: Model, graphs: bool | None) -> None:
     if isinstance(model, Llama) and (is_cuda if graphs is None else graphs):
         model.launcher = GraphLauncher(model.name, len(model.blocks))
     else:
-        model.launcher = Launcher(send) if is_cuda else Launcher()
+        model.launcher = EagerLauncher() if is_cuda else Launcher()
 
 
 def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None) -> Any:
@@ -128,7 +127,7 @@ def _from_files(
     model: Model
     if is_llama and has_llama_tensors(checkpoint):
         model = read_llama(checkpoint, placement)
-        if isinstance(KERNELS[placement.kernel], TunedKernel):
+        if isinstance(BACKENDS[placement.kernel], TunedBackend):
             model.forward([0])  # Its layers compile now, and not inside the user's first timing.
     else:
         if is_llama:  # The weights turned out to need `transformers`.

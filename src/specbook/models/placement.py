@@ -5,7 +5,7 @@ from typing import NamedTuple
 import psutil
 import torch
 
-from specbook.kernels.linear import KERNELS, tuned_kernel_available
+from specbook.backends.backend import BACKENDS, tuned_kernel_available
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -32,7 +32,7 @@ class Placement(NamedTuple):
 
     @property
     def bytes_per_weight(self) -> int:
-        return KERNELS[self.kernel].bytes_per_weight(self.tuned_bytes, self.dtype)
+        return BACKENDS[self.kernel].bytes_per_weight(self.tuned_bytes, self.dtype)
 
     def bytes_needed(self, parameters: int) -> float:
         return parameters * self.bytes_per_weight * WORKING_ROOM
@@ -50,7 +50,7 @@ def place(
 ) -> Placement:
     """Fill in what the caller left as None, for a model with so many `parameters`."""
     device, precision = choose_device(device), parse_dtype(dtype)
-    if kernel not in (None, *KERNELS):
+    if kernel not in (None, *BACKENDS):
         raise ValueError(f"kernel must be 'tuned', 'portable' or None, not {kernel!r}")
     tuned = Placement(device, torch.float32, "tuned", tuned_bytes)
     can_tune = device.type == "cpu" and precision in (None, torch.float32)

@@ -5,8 +5,9 @@ or position changes its answer. It computes in float64.
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
+from itertools import compress
 from typing import Any, Self
 
 import torch
@@ -70,22 +71,27 @@ class TableModel(Model):
         self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
     ) -> tuple[Tensor, Tensor]:
         # A token's key is its position, and its value is its id.
-        keys, values = layout.positions[:, None, :, None], tokens[:, None, :, None]
+        keys = layout.positions[:, None, :, None]
+        values = tokens[:, None, :, None]
         positions, ids = cache.write(0, keys, values, layout)
         rows = []
         for row, row_mask in enumerate(layout.mask[:, 0].tolist()):
-            slots = list(
-                zip(positions[row, 0, :, 0].tolist(), ids[row, 0, :, 0].tolist(), strict=True)
-            )
-            rows.append(torch.stack([self._probs_seeing(slots, visible) for visible in row_mask]))
+            row_positions = positions[row, 0, :, 0].tolist()
+            row_ids = ids[row, 0, :, 0].tolist()
+            probs = [self._probs_seeing(row_positions, row_ids, visible) for visible in row_mask]
+            rows.append(torch.stack(probs))
         logits = torch.stack(rows).log()
         return logits[:, -scored:], logits
 
-    def _probs_seeing(self, slots: list[tuple[int, int]], visible: list[bool]) -> Tensor:
-        seen = [slot for slot, is_visible in zip(slots, visible, strict=True) if is_visible]
-        if [position for position, _ in seen] != list(range(len(seen))):
-            raise RuntimeError(f"the cache shows (position, token) pairs out of order: {seen}")
-        return self.probs_after([token for _, token in seen])
+    def _probs_seeing(self, positions: list[int], ids: list[int], visible: list[bool]) -> Tensor:
+        """The probabilities [vocab] after the `visible` slots, which must spell a text in order."""
+        seen_positions = list(compress(positions, visible))
+        if seen_positions != list(range(len(seen_positions))):
+            raise RuntimeError(f"the cache shows positions out of order: {seen_positions}")
+        return self.probs_after(list(compress(ids, visible)))
+
+    def fingerprint(self) -> Hashable:
+        return None  # Its cache holds only the text, which no change of the table can outdate.
 
 
 def _lookup_in(table: Sequence[float] | Sequence[Sequence[float]] | Tensor) -> Lookup:

@@ -2,24 +2,34 @@
 
 import torch
 
-from specbook.kernels.linear import PortableLinear
-from specbook.models.llama import Block, Llama, RMSNorm
+from specbook.backends.block import Block, PortableLinear, RMSNorm
+from specbook.models.llama import Llama
 
-WIDTH, HEADS = 8, 2
+WIDTH = 8
+HEADS = 2
 
 
 def toy_llama(vocab_size: int, layers: int, seed: int, context_length: int = 1024) -> Llama:
     generator = torch.Generator().manual_seed(seed)
+    norm = RMSNorm(torch.ones(WIDTH, dtype=torch.float64), epsilon=1e-6)
 
     def linear(outputs: int) -> PortableLinear:
         weight = torch.randn(outputs, WIDTH, generator=generator, dtype=torch.float64)
         return PortableLinear(weight / WIDTH**0.5)
 
     def block(layer: int) -> Block:
-        attention = norm, linear(3 * WIDTH), linear(WIDTH)
-        return Block(layer, HEADS, HEADS, *attention, norm, linear(2 * WIDTH), linear(WIDTH))
+        return Block(
+            layer=layer,
+            heads=HEADS,
+            kv_heads=HEADS,
+            attention_norm=norm,
+            qkv=linear(3 * WIDTH),
+            attention_out=linear(WIDTH),
+            mlp_norm=norm,
+            gate_up=linear(2 * WIDTH),
+            down=linear(WIDTH),
+        )
 
-    norm = RMSNorm(torch.ones(WIDTH, dtype=torch.float64), epsilon=1e-6)
     return Llama(
         name="toy Llama",
         vocab_size=vocab_size,

@@ -6,16 +6,18 @@ import torch
 from torch import Tensor
 
 from specbook import scratch
+from specbook.drafters.kinds import load_head
 from specbook.heads.decoder import ROPE_BASE, DecoderHead
-from specbook.heads.file import load_head, shipped_path
+from specbook.heads.file import SHIPPED
 from specbook.heads.head import EPSILON
+from specbook.profiles import SMALL
 
 NORMS = ("token_norm", "state_norm", "input_layernorm", "post_attention_layernorm", "norm")
 
 
 def shipped_head(kind: str, target: dict[str, Tensor]) -> scratch.Head:
     """The package's "mtp" or "block" head in the reader's class. `target` is SmolLM2-135M's."""
-    head = load_head(shipped_path(kind))
+    head = load_head(SHIPPED / SMALL.short_name / f"{kind}.safetensors")
     if not isinstance(head, DecoderHead):
         raise ValueError(f"kind must be 'mtp' or 'block', not {kind!r}")
     return as_scratch(head, target)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any
 
 from specbook.api.job import make_job
@@ -63,35 +62,22 @@ def timed_generate(
     **options: Any,
 ) -> Timeline:
     """`generate` with a clock. `on_round` sees the run so far, and its own time is not counted."""
-    job, device = make_job(target, [prompt], drafter, **options), target.device
+    job = make_job(target, [prompt], drafter, **options)
+    device = target.device
     marks: list[Mark] = []
+    job.call.announce = lambda step: marks.append(mark(device))
 
-    def between_marks(step: Callable[..., Any]) -> Callable[..., Any]:
-        def marked(*arguments: Any) -> Any:
-            marks.append(mark(device))
-            result = step(*arguments)
-            marks.append(mark(device))
-            return result
-
-        return marked
-
-    # The loop reads no clock, so we mark the drafting and the accepting. Verifying lies between.
-    hooks = {name: getattr(job.drafter, name) for name in ("start", "observe", "observe_end")}
-    hooks |= {"propose_rows": between_marks(job.drafter.propose_rows)}
-    namesake = type(type(job.drafter).__name__, (SimpleNamespace,), {})  # Errors name its class.
-    marked_drafter = namesake(max_nodes=job.drafter.max_nodes, **hooks)
-    job.call.backend = job.call.backend._replace(accept=between_marks(job.call.backend.accept))
-
-    rounds = decode(job.row(request=0, index=0), marked_drafter)
+    rounds = decode(job.row(request=0, index=0), job.drafter)
     timeline = Timeline(Result([], target.tokenizer), [])
     while True:
         marks.clear()
         record, seconds = timed(lambda: next(rounds, None), device)
         if record is None:
             return timeline
-        if timeline.round_seconds:  # The prefill is not split.
-            parts = [seconds_between(*pair) for pair in pairwise(marks)]
-            for phase, part in zip(PHASES, [*parts, max(seconds - sum(parts), 0)], strict=True):
+        if marks:  # The prefill has no steps.
+            parts = [seconds_between(start, end) for start, end in pairwise(marks)]
+            parts.append(max(seconds - sum(parts), 0))
+            for phase, part in zip(PHASES, parts, strict=True):
                 timeline.phase_seconds[phase] += part
         timeline.result.rounds.append(record)
         timeline.round_seconds.append(seconds)

@@ -19,11 +19,12 @@ from specbook.core.arguments import whole_number
 from specbook.core.prefix import shared_start
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, write_file
-from specbook.models.taps import tapped, usual_taps
+from specbook.heads.texts import Texts, joined
+from specbook.models.llama import usual_taps
 from specbook.prompts.entries import entries_in
 from specbook.prompts.entry import Entry
 from specbook.training.dialogues import REQUEST_TOKENS, DialogueWriter
-from specbook.training.texts import Texts, joined, write_texts
+from specbook.training.texts import write_texts
 
 LENGTH, ROOM_TO_ANSWER = 192, 64
 SHARD_TOKENS = 12_288
@@ -137,8 +138,7 @@ class Corpus:
         writer = self.writers[number == HELD_OUT]
         numbers = range(number * rows, (number + 1) * rows)
         dialogues = [writer.dialogue(text, Random(f"{seed}/{text}")) for text in numbers]
-        author = tapped(self.target, self.taps) if self.taps else self.target
-        texts = write_texts(author, dialogues, length)
+        texts = write_texts(self.target, dialogues, length, self.taps)
         tensors, facts = self.identity.stored()
         self.folder.mkdir(parents=True, exist_ok=True)
         facts |= {"recipe": asdict(self.recipe), "taps": self.taps}

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from specbook.core import Model
 from specbook.heads.head import Head
-from specbook.training.texts import Texts
+from specbook.heads.texts import Texts
 
 TEACHER_TEMPERATURE = 0.6
 """Below 1, to put more of the lesson on the target's favourite, which greedy acceptance wants."""

@@ -4,6 +4,7 @@ Step n's batch and learning rate depend on n alone. So the weights, the optimise
 are all that a checkpoint needs, and a resumed run ends where an unbroken one would.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -16,24 +17,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from specbook.core.arguments import real_number, whole_number
-from specbook.heads.eagle3 import Eagle3Head, usual_wiring
-from specbook.heads.file import KINDS
+from specbook.drafters.kinds import KINDS
 from specbook.heads.head import Head
 from specbook.heads.storage import open_file, prefixed, tensors_under, write_file
+from specbook.heads.texts import Texts
 from specbook.timing.clock import clock
 from specbook.training.corpus import Corpus
 from specbook.training.muon import Muon
 from specbook.training.objective import rollout_loss
-from specbook.training.texts import Texts
-from specbook.training.warm_start import warm_start
 
 ANCHOR_SHARE = 1 / 6
 """The share of positions that is drafted to full depth. The rest train the first guess only."""
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
 WARM_START_TOKENS = 32_768
-BLOCK_ROWS, COMMON_TOKENS, RANDOM_TOKENS = 192, 2048, 512
-"""Two savings that make an EAGLE-3 head's step cheaper: see `Muon` and `_output`."""
+COMMON_TOKENS = 2048
+RANDOM_TOKENS = 512
+"""The sizes of the sample that `Trainer._output` scores some heads on."""
 
 
 @dataclass(frozen=True)
@@ -67,25 +67,27 @@ class Settings:
             real_number(name, getattr(self, name), zero_allowed=False)
         whole_number("seed", self.seed, at_least=0)
 
+    @property
+    def head_class(self) -> type[Head]:
+        return KINDS[self.kind].head_class
+
     def check_length(self, length: int) -> None:
         if length < self.depth + 2:
             raise ValueError(f"depth {self.depth} needs texts of length {self.depth + 2} or more")
 
 
-def new_head(corpus: Corpus, settings: Settings, kind: type[Head] | None = None) -> Head:
+def new_head(corpus: Corpus, settings: Settings) -> Head:
     """An untrained head for the target and the commonest tokens of `corpus`."""
     vocabulary = corpus.commonest_tokens(settings.draft_vocab)
+    length = corpus.recipe.length
+    count = min(math.ceil(WARM_START_TOKENS / length), len(corpus))
+    # Never the first token, whose states are huge in most models.
+    start = min(max(corpus.preamble(), 1), length - 3)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        if (kind := kind or KINDS[settings.kind]) is not Eagle3Head:
-            return kind(corpus.identity, vocabulary, settings.depth)
-        wiring = usual_wiring(corpus.identity.width, corpus.taps)
-        head = Eagle3Head(corpus.identity, vocabulary, settings.depth, wiring)
-        length = corpus.recipe.length
-        texts = corpus.read(range(min(-(-WARM_START_TOKENS // length), len(corpus))))
-        # Never the first token, whose states are huge in most models.
-        warm_start(head, corpus.target, texts, start=min(max(corpus.preamble(), 1), length - 3))
-        return head
+        head = settings.head_class.untrained(corpus.target, vocabulary, settings.depth)
+        head.warm_start(corpus.target, corpus.read(range(count)), start)
+    return head
 
 
 def recipe_of(corpus: Corpus, settings: Settings) -> dict[str, object]:
@@ -102,26 +104,26 @@ class Trainer:
 
     def __init__(self, head: Head, corpus: Corpus, settings: Settings, accelerator: Any) -> None:
         settings.check_length(corpus.recipe.length)
-        self.head, self.corpus, self.settings = head, corpus, settings
-        self.accelerator, self.target = accelerator, corpus.target
-        head.to(self.target.device).requires_grad_(True)
-        self.is_eagle3 = isinstance(head, Eagle3Head)
-        if self.is_eagle3:
-            self.output_weight = self.target.output_weights()[0]
-            self.common = corpus.commonest_tokens(COMMON_TOKENS).to(self.target.device)
-        else:
-            self.output = head.output_layer(self.target)
-        block_rows = BLOCK_ROWS if self.is_eagle3 else None
-        self.muon = Muon(head.parameters(), settings.learning_rate, WEIGHT_DECAY, block_rows)
+        self.head = head.to(corpus.target.device).requires_grad_(True)
+        self.corpus = corpus
+        self.settings = settings
+        self.accelerator = accelerator
+        self.target = corpus.target
+        self.output = head.output_layer(self.target)
+        self.common = corpus.commonest_tokens(COMMON_TOKENS).to(self.target.device)
+        self.muon = Muon(
+            head.parameters(), settings.learning_rate, WEIGHT_DECAY, head.muon_block_rows
+        )
         self.prepared, self.optimizer = accelerator.prepare(head, self.muon)
 
         length = corpus.recipe.length
-        self.rows = max(
-            min(settings.batch_tokens // length, len(corpus)), accelerator.num_processes
-        )
+        rows = min(settings.batch_tokens // length, len(corpus))
+        self.rows = max(rows, accelerator.num_processes)
+        # The preamble is the same in every text, so it has nothing to teach.
         self.start = max(min(corpus.preamble() - 1, length - settings.depth - 1), 0)
         self.steps = max(round(settings.epochs * len(corpus) / self.rows), 1)
-        self.steps_done, self.seconds = 0, 0.0
+        self.steps_done = 0
+        self.seconds = 0.0
 
     def step(self) -> float:
         """Learn from one batch. Returns this process's loss."""
@@ -148,26 +150,29 @@ class Trainer:
     def _output(self, texts: Texts) -> Callable[[Tensor], Tensor]:
         """The output layer for this step's loss.
 
-        An EAGLE-3 head is scored on the commonest tokens, those in `texts` and a few at random.
-        That is quicker than its whole vocabulary, and teaches it to copy rare tokens too.
+        A sample of the vocabulary is the commonest tokens, those in `texts` and a few at random.
+        That is quicker than a head's whole vocabulary, and teaches it to copy rare tokens too.
         """
-        if not self.is_eagle3:
+        if not self.head.samples_vocabulary:
             return self.output
         chance = Random(f"{self.settings.seed}/tokens {self.steps_done}")
-        drawn = self.common.new_tensor(
-            chance.choices(range(self.target.vocab_size), k=RANDOM_TOKENS)
-        )
-        ids = torch.cat([self.common, texts.tokens.flatten(), drawn]).unique()
-        return partial(functional.linear, weight=self.output_weight[ids].float())
+        drawn = chance.choices(range(self.target.vocab_size), k=RANDOM_TOKENS)
+        ids = torch.cat([self.common, texts.tokens.flatten(), self.common.new_tensor(drawn)])
+        weight, _ = self.target.output_rows(ids.unique())
+        return partial(functional.linear, weight=weight.float())
 
     def _texts_of_step(self) -> list[int]:
-        count, first = len(self.corpus), self.steps_done * self.rows
-        places = [divmod(place, count) for place in range(first, first + self.rows)]
-        orders = {
-            epoch: Random(f"{self.settings.seed}/epoch {epoch}").sample(range(count), count)
-            for epoch in {epoch for epoch, _ in places}
-        }
-        batch = [orders[epoch][index] for epoch, index in places]
+        """This process's share of the batch. Each epoch takes the texts in an order of its own."""
+        count = len(self.corpus)
+        first = self.steps_done * self.rows
+        orders = {}
+        batch = []
+        for place in range(first, first + self.rows):
+            epoch, index = divmod(place, count)
+            if epoch not in orders:
+                chance = Random(f"{self.settings.seed}/epoch {epoch}")
+                orders[epoch] = chance.sample(range(count), count)
+            batch.append(orders[epoch][index])
         return batch[self.accelerator.process_index :: self.accelerator.num_processes]
 
     def _anchors(self) -> Tensor:
@@ -178,9 +183,8 @@ class Trainer:
 
     def save(self, path: Path) -> None:
         tensors, facts = self.head.identity.stored()
-        tensors |= prefixed("head.", self.head.state_dict()) | prefixed(
-            "momentum.", self._momenta()
-        )
+        tensors |= prefixed("head.", self.head.state_dict())
+        tensors |= prefixed("momentum.", self._momenta())
         scaler = self.accelerator.scaler
         facts |= {
             "recipe": recipe_of(self.corpus, self.settings),
@@ -196,7 +200,8 @@ class Trainer:
             self.head.load_state_dict(tensors_under(file, "head."))
             for name, momentum in self._momenta().items():
                 momentum.copy_(file.get_tensor(f"momentum.{name}"))
-            self.steps_done, self.seconds = facts["steps_done"], facts["seconds"]
+            self.steps_done = facts["steps_done"]
+            self.seconds = facts["seconds"]
             if self.accelerator.scaler and facts["loss_scaler"]:
                 self.accelerator.scaler.load_state_dict(facts["loss_scaler"])
 

@@ -78,6 +78,11 @@ def chi_square_test(
     whole_number("tokens", tokens, at_least=3)
     if sampling.greedy:
         raise ValueError("sampling is greedy, so there is only one text: compare tokens instead")
+    if sampling.keeps_state:
+        raise ValueError(
+            "the expected counts come from many texts at once, so a logits processor must keep no "
+            "state: if it keeps none, wrap it in sb.Stateless"
+        )
     if target.dtype.itemsize < 4 and (sampling.top_k or sampling.top_p or sampling.min_p):
         raise ValueError(
             "in 16 bits, rounding moves tokens across the cut of top-k, top-p or min-p, which "

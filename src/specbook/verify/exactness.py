@@ -1,7 +1,7 @@
 """Proof by enumeration: does a drafter or a rule leave every text's probability unchanged?
 
 The real loop is run on table models, once for every outcome of its random draws, with each of its
-two backends. The oracle is the chain rule, which never touches the loop. Chapter 5 explains it.
+two pickers. The oracle is the chain rule, which never touches the loop. Chapter 5 explains it.
 """
 
 import copy
@@ -14,11 +14,11 @@ from typing import Any
 import torch
 
 from specbook.api.generate import generate, generate_batch
+from specbook.backends.cuda.picker import picker_for
 from specbook.core import Drafter, Model, Rule, Sampling
 from specbook.core.arguments import whole_number
-from specbook.core.loop import HOST
+from specbook.core.host import HOST
 from specbook.drafters.model import ModelDrafter
-from specbook.gpu.backend import backend_for
 from specbook.models.table import TableModel
 from specbook.models.toy_llama import toy_llama
 from specbook.verify.outcomes import MOST_RUNS, distribution_of
@@ -78,7 +78,7 @@ class Exactness:
             return f"Exact in all {len(self.cases)} cases: the largest error is {self.error:.0e}."
         faults = [
             f"  {name}: {list(worst.text)} has probability {worst.produced:.4f}, "
-            f"and should have {worst.wanted:.4f}" + ", on the GPU path" * worst.on_device
+            f"and should have {worst.wanted:.4f}" + (", on the GPU path" if worst.on_device else "")
             for name, worst in self.cases.items()
             if worst.error > TOLERANCE
         ]
@@ -149,7 +149,7 @@ def check_exact(
         prompt = PROMPTS.get(name, USUAL_PROMPT)
         wanted = wanted_texts(target, prompt, tokens, sampling, end)
         for model in (on_host, on_device):
-            if model is on_device and backend_for(model, sampling, rule) is HOST:
+            if model is on_device and picker_for(model, sampling, rule) is HOST:
                 continue  # A GPU would run this case on the host too.
             produced = produced_texts(model, prompt, tokens, sampling, end, drafter, rule)
             worst = replace(worst_text(produced, wanted), on_device=model is on_device)

@@ -11,27 +11,20 @@ from torch import Tensor
 
 from specbook.api.generate import generate, generate_batch
 from specbook.api.job import make_job
+from specbook.backends.cuda.acceptance import accept_on_device
+from specbook.backends.cuda.launcher import GraphLauncher
+from specbook.backends.cuda.transfer import count_reads
 from specbook.core import Cache, Draft, Drafter, Feed, Output
 from specbook.core.chance import SeededChance
-from specbook.drafters.block import BlockDrafter
 from specbook.drafters.cascade import CascadeDrafter
-from specbook.drafters.eagle3 import Eagle3Drafter
 from specbook.drafters.early_exit import EarlyExitDrafter
-from specbook.drafters.medusa import MedusaDrafter
+from specbook.drafters.kinds import KINDS
 from specbook.drafters.model import ModelDrafter
-from specbook.drafters.mtp import MTPDrafter
-from specbook.gpu.acceptance import accept_on_device
-from specbook.gpu.launcher import GraphLauncher
-from specbook.gpu.transfer import count_reads
-from specbook.heads.eagle3 import Eagle3Head, usual_wiring
-from specbook.heads.file import KINDS
-from specbook.heads.identity import Identity
 from specbook.models.llama import Llama
 from specbook.models.load import use_graphs
 from specbook.models.placement import Placement
 from specbook.models.random_llama import random_llama
 from specbook.models.table import TableModel
-from specbook.models.taps import usual_taps
 from specbook.verify.divergence import first_divergence
 from specbook.verify.exactness import check_exact
 
@@ -130,24 +123,18 @@ def _drafters(target: Llama) -> dict[str, Drafter]:
         if isinstance(target.launcher, GraphLauncher)
         else replace(target, blocks=target.blocks[:-1])
     )
-    identity, vocabulary = Identity.of(target), torch.arange(VOCAB_SIZE // 2)
+    vocabulary = torch.arange(VOCAB_SIZE // 2)
+    heads: dict[str, Any] = {}
     with torch.random.fork_rng(devices=[]):
-        heads: dict[str, Any] = {
-            name: KINDS[name](identity, vocabulary, 3) for name in ("mtp", "block", "medusa")
-        }
-        eagle3 = Eagle3Head(
-            identity, vocabulary, 3, usual_wiring(identity.width, usual_taps(target))
-        )
+        for kind, drafter in KINDS.items():
+            heads[kind] = drafter.head_class.untrained(target, vocabulary, depth=3)
     return {
         "draft model": ModelDrafter(draft),
         "fixed tree": ModelDrafter(draft, width=[2, 2]),
         "dynamic tree": ModelDrafter(draft, 3, width=2),
         "early exit": EarlyExitDrafter(layers, k=2),
         "cascade": CascadeDrafter(target, heads["mtp"]),
-        "EAGLE-3 head": Eagle3Drafter(eagle3),
-        "MTP head": MTPDrafter(heads["mtp"]),
-        "block head": BlockDrafter(heads["block"]),
-        "Medusa head": MedusaDrafter(heads["medusa"]),
+        **{f"{kind} head": KINDS[kind](head) for kind, head in heads.items()},
     }
 
 

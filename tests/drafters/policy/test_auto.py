@@ -127,8 +127,9 @@ def test_it_fills_the_context_and_outlasts_a_shorter_draft():
 @pytest.mark.parametrize(("tile", "nodes"), [(6, 5), (12, 11)])
 def test_the_small_model_gets_its_head_with_a_measured_budget(smol, tile, nodes, monkeypatch):
     monkeypatch.setattr(costs, "known_seconds", lambda model, size: max(size / tile, 1))
-    for repeatable, wanted in ((False, nodes), (True, 5)):
-        head = sb.auto_drafter(smol, repeatable=repeatable).drafters[-1]
+    drafter = sb.auto_drafter(smol)
+    for mix, wanted in ((drafter.unseeded, nodes), (drafter.seeded, 5)):
+        head = mix.drafters[-1]
         assert (type(head), head.max_nodes) == (sb.Eagle3Drafter, wanted)
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import specbook as sb
 from specbook.drafters.policy import by_load
+from specbook.verify import exactness
 from support import reciting
 
 FREE_TOKENS, GUESS = 8, 0.05
@@ -89,10 +90,67 @@ def test_the_clock_overrules_a_curve_that_promises_too_much(machine, monkeypatch
     )
 
 
-def test_it_is_exact(monkeypatch):
+@pytest.mark.parametrize("users", [1, 2, 4])
+@pytest.mark.parametrize("slow_draft", [0, 1, 5, 20])
+def test_it_recovers_from_one_slow_round(users, slow_draft, machine):
+    drafts = itertools.count()
+
+    class Stalling(Knowing):
+        def propose_rows(self, rows, budgets):
+            machine.now += 500 * (next(drafts) == slow_draft)
+            return super().propose_rows(rows, budgets)
+
+    steady, _ = run(machine, sb.DepthByLoad(Knowing(machine, mostly)), users, 200)
+    stalled, _ = run(machine, sb.DepthByLoad(Stalling(machine, mostly)), users, 200)
+    assert steady[0].tokens_per_round > 1.5
+    assert stalled[0].tokens_per_round > 0.9 * steady[0].tokens_per_round
+
+
+@pytest.mark.parametrize("users", [1, 2])
+def test_one_slow_probe_does_not_end_the_probing(users, machine):
+    class Stalling(Knowing):
+        has_stalled = False
+
+        def propose_rows(self, rows, budgets):
+            if len(rows[0].tokens) > 60 and not self.has_stalled:
+                self.has_stalled = True
+                machine.now += 500
+            return super().propose_rows(rows, budgets)
+
+    drafter = Stalling(machine, lambda position: position >= 100)
+    results, _ = run(machine, sb.DepthByLoad(drafter), users, 300)
+    assert drafter.has_stalled
+    assert results[0].rounds[-3].accepted >= 3
+
+
+def test_with_a_seed_it_still_backs_off_as_the_load_rises(machine, monkeypatch):
+    monkeypatch.setattr(by_load, "clock", None)
+    drafter, depths = sb.DepthByLoad(Knowing(machine, mostly)), []
+    for users in (1, 3, 16):
+        results = sb.generate_batch(reciting([1], 2), [[0]] * users, drafter, seed=0)
+        depths.append(results[-1].drafted / len(results[-1].rounds))
+    assert depths[0] > 2 > depths[1] > 0.5 > depths[2]
+
+
+def test_it_is_exact_with_a_seed():
+    assert sb.check_exact(lambda draft: sb.DepthByLoad(sb.ModelDrafter(draft, 2)))
+
+
+def test_it_is_exact_by_the_clock(monkeypatch):
     ticks = itertools.count()  # Each reading is one later, so that every run sees the same times.
     monkeypatch.setattr(by_load, "clock", lambda device: next(ticks))
-    assert sb.check_exact(lambda draft: sb.DepthByLoad(sb.ModelDrafter(draft, 2)))
+    drafter = sb.DepthByLoad(sb.ModelDrafter(sb.TableModel.random(3, 1), 2))
+    target, options = sb.TableModel.random(3, 0), {"temperature": 1.0, "may_use_clock": True}
+
+    def text(chance):
+        results = sb.generate_batch(
+            target, [[0]], drafter, max_new_tokens=4, seed=chance, **options
+        )
+        return tuple(results[0].tokens)
+
+    wanted = exactness.wanted_texts(target, [0], 4, sb.Sampling(1.0), None)
+    assert exactness.worst_text(exactness.distribution_of(text), wanted).error < 1e-9
+    assert next(ticks) > 0
 
 
 def test_only_a_drafter_can_be_wrapped():

@@ -2,18 +2,18 @@
 
 from typing import Any
 
+from specbook.backends.backend import backend_of
 from specbook.core import Drafter, Model, require_model
-from specbook.core.growth import ADAPTIVE_DEPTH
 from specbook.drafters.cascade import CascadeDrafter
-from specbook.drafters.costs import SMALL_PASSES, USUAL_PRICES, Prices, measured_budget, prices_from
-from specbook.drafters.eagle3 import Eagle3Drafter
+from specbook.drafters.costs import SMALL_PASSES, measured_budget, prices_from
+from specbook.drafters.growing import USUAL_NODES
 from specbook.drafters.head import HeadDrafter
+from specbook.drafters.kinds import best_shipped_head, shipped_head
 from specbook.drafters.model import ModelDrafter
-from specbook.drafters.mtp import MTPDrafter
 from specbook.drafters.ngram import COPYING, NGramDrafter
 from specbook.drafters.policy.by_load import DepthByLoad
+from specbook.drafters.policy.by_seed import BySeed
 from specbook.drafters.policy.fallback import FallbackDrafter
-from specbook.kernels.linear import kernel_of
 from specbook.timing.passes import known_curve, known_seconds
 
 CHEAP = 0.4
@@ -26,47 +26,56 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     """A drafter for one user of `target`. It may time some passes, now and as it drafts.
 
     Args:
-        repeatable: Let no choice depend on a clock, so that a seed repeats a sampled text.
+        repeatable: Time nothing, and draft in every call as it does in one that has a seed.
     """
     require_model("target", target)
     require_model("draft", draft or target)
-    checks_cheaply = kernel_of(target).checks_cheaply
-    is_sure_to_pay = repeatable or checks_cheaply or target.stays_on_device
-    drafter: Drafter
     if draft is None or draft is target:
         head = best_shipped_head(target)
-        if head and not is_sure_to_pay:
-            drafter = _copying_first(DepthByLoad(type(head)(head.head, ADAPTIVE_DEPTH)))
-        elif head and checks_cheaply and not repeatable:
-            drafter = _copying_first(type(head)(head.head, nodes=measured_budget(target, None)))
-        elif head:
-            drafter = _copying_first(head)
-        else:
-            drafter = NGramDrafter(min_match=1 if is_sure_to_pay else COPYING)
-    elif not (is_sure_to_pay and (repeatable or _is_cheap(draft, target))):
-        # Here the draft model may well lose, so let measurements decide, round by round.
-        drafter = _copying_first(DepthByLoad(ModelDrafter(draft, ADAPTIVE_DEPTH)))
-    elif checks_cheaply and target.reads_trees and draft.vocab_size == target.vocab_size:
-        mtp = shipped_head(MTPDrafter, draft)  # Reading ahead has no taps to give.
-        prices = USUAL_PRICES if repeatable else _measured_prices(target, draft)
-        drafter = CascadeDrafter(draft, mtp.head if mtp else None, prices)
+        drafter = _untimed_head(head)
+        if not repeatable:
+            drafter = BySeed(seeded=drafter, unseeded=_timed_head(head, target))
     else:
-        drafter = _copying_first(ModelDrafter(draft))
+        drafter = _untimed_model(target, draft)
+        if not repeatable:
+            drafter = BySeed(seeded=drafter, unseeded=_timed_model(drafter, target, draft))
     drafter.check(target)
     return drafter
 
 
-def best_shipped_head(model: Model) -> HeadDrafter[Any] | None:
-    """EAGLE-3 guesses best, but needs our own pass."""
-    return shipped_head(Eagle3Drafter, model) or shipped_head(MTPDrafter, model)
+def _untimed_head(head: HeadDrafter[Any] | None) -> Drafter:
+    return NGramDrafter() if head is None else _copying_first(head)
 
 
-def shipped_head(kind: type[HeadDrafter[Any]], model: Model) -> HeadDrafter[Any] | None:
-    """The shipped head of this `kind`, if `model` is the one that it was trained for."""
-    try:
-        return kind.load(model)
-    except ValueError:
-        return None
+def _timed_head(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
+    if target.stays_on_device:
+        return _untimed_head(head)
+    checks_cheaply = backend_of(target).checks_cheaply
+    if head is None:
+        return NGramDrafter(min_match=1 if checks_cheaply else COPYING)
+    if checks_cheaply:
+        return _copying_first(head.with_settings(nodes=measured_budget(target, None)))
+    return _copying_first(DepthByLoad(head.with_settings(k=USUAL_NODES)))
+
+
+def _untimed_model(target: Model, draft: Model) -> Drafter:
+    is_tuned = backend_of(target).checks_cheaply
+    if is_tuned and target.reads_trees and draft.vocab_size == target.vocab_size:
+        mtp = shipped_head("mtp", draft)  # Reading ahead has no taps to give.
+        return CascadeDrafter(draft, mtp.head if mtp else None)
+    return _copying_first(ModelDrafter(draft))
+
+
+def _timed_model(untimed: Drafter, target: Model, draft: Model) -> Drafter:
+    """What the clock makes of the `untimed` choice."""
+    checks_cheaply = backend_of(target).checks_cheaply or target.stays_on_device
+    if not (checks_cheaply and _is_cheap(draft, target)):
+        # Here the draft model may well lose, so let measurements decide, round by round.
+        return _copying_first(DepthByLoad(ModelDrafter(draft, USUAL_NODES)))
+    if isinstance(untimed, CascadeDrafter):
+        curve = known_curve(target, SMALL_PASSES)
+        return untimed.with_prices(prices_from(curve, READING * known_seconds(draft, 1)))
+    return untimed
 
 
 def _copying_first(drafter: Drafter) -> Drafter:
@@ -76,7 +85,3 @@ def _copying_first(drafter: Drafter) -> Drafter:
 def _is_cheap(draft: Model, target: Model) -> bool:
     known_curve(target, SMALL_PASSES)  # Now, so that the prices come from one stretch of time.
     return known_seconds(draft, 1) < CHEAP * known_seconds(target, 1)
-
-
-def _measured_prices(target: Model, draft: Model) -> Prices:
-    return prices_from(known_curve(target, SMALL_PASSES), READING * known_seconds(draft, 1))

@@ -3,65 +3,30 @@
 The choice uses only what happened in earlier rounds, so sampling stays exact.
 """
 
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from specbook.core import Call, Draft, Drafter, Model, Output, Row, Verification
+from specbook.core.drafter import ask_for_drafts
+from specbook.drafters.policy.round_costs import TimedCosts, Timing, usual_seconds
 from specbook.theory.closed_forms import expected_tokens
 from specbook.timing.clock import clock
 from specbook.timing.passes import along, known_curve
 
 FADING = 0.95
 """What a round's evidence is worth one round later: it remembers about twenty rounds."""
-SHELF_LIFE = 40
-"""After so many rounds a timing is too old to trust: the texts grow, and the machine drifts."""
 PROBING_SHARE = 0.02
 """The share of its time that it may lose on probes, while it is not drafting."""
-
-
-def best_depth(alpha: float, round_seconds: Callable[[int], float], deepest: int) -> int:
-    """The depth that promises most tokens a second."""
-    return max(range(deepest + 1), key=lambda k: expected_tokens(alpha, k) / round_seconds(k))
-
-
-class RoundCosts:
-    """What a round costs at each load and depth: timed where it was tried, or else estimated."""
-
-    def __init__(self, pass_seconds: Callable[[float], float]) -> None:
-        self.pass_seconds = pass_seconds
-        self.level_seconds: deque[float] = deque(maxlen=4)
-        # Each is rows, depth and seconds. A probe has no one depth.
-        self.timings: deque[tuple[int, int | None, float]] = deque(maxlen=SHELF_LIFE)
-
-    def estimate(self, rows: int, k: int) -> float:
-        """`k` levels of drafting and one pass, leaving out the caches and the bookkeeping."""
-        # The least, because a draft that had a prompt to catch up on says little about the next.
-        return k * min(self.level_seconds, default=0.0) + self.pass_seconds(rows * (k + 1))
-
-    def at(self, rows: int) -> Callable[[int], float]:
-        """The seconds of a round by its depth, for so many `rows`."""
-        samples: dict[int, list[float]] = {}
-        for load, k, seconds in self.timings:
-            if load == rows and k is not None:
-                samples.setdefault(k, []).append(seconds)
-        timed = {k: min(each[-4:]) for k, each in samples.items() if len(each) > 1}
-
-        def seconds_at(k: int) -> float:
-            if not timed:
-                return self.estimate(rows, k)
-            nearest = min(timed, key=lambda tried: abs(tried - k))
-            ours, theirs = self.estimate(rows, k), self.estimate(rows, nearest)
-            # What the estimate missed there may be fixed, or may grow with the depth. Hope for
-            # the better: if that is wrong, trying it will show.
-            return min(ours * timed[nearest] / theirs, ours + max(timed[nearest] - theirs, 0))
-
-        return seconds_at
+MOST_DEBT = 1.5
+"""The most plain rounds' worth of time that one probe is charged, however slow it happens to be."""
+FREE_ON_CPU = 6
+FREE_ON_GPU = 64
+"""With no clock: how many tokens a pass is taken to read for the price of one."""
 
 
 @dataclass
-class LastRound:
+class CurrentRound:
     """A round under way or just ended. `k` is None for a probe."""
 
     rows: int
@@ -71,43 +36,68 @@ class LastRound:
     accepted: int = 0
 
 
-@dataclass
 class Gauges:
-    """What one call has measured so far.
+    """What one call has learned so far.
 
     Attributes:
+        costs: What its rounds have cost. None if the call has a seed, and so may read no clock.
         accepted, examined: Fading counts of guesses. They start out hopeful.
-        savings: The seconds that it may now lose on probes.
+        savings: How many plain rounds' worth of time it may now lose on probes.
     """
 
-    costs: RoundCosts
-    accepted: float = 2.0
-    examined: float = 3.0
-    savings: float = 0.0
-    last: LastRound | None = None
+    def __init__(self, call: Call) -> None:
+        self.device = call.target.device
+        self.costs = None
+        if not call.is_repeatable:
+            self.costs = TimedCosts(partial(along, known_curve(call.target)))
+        self.accepted = 2.0
+        self.examined = 3.0
+        self.savings = 0.0
+        self.round: CurrentRound | None = None
 
-    @property
-    def alpha(self) -> float:
-        """Recent acceptance. One imagined rejection keeps a lucky probe from counting for much."""
-        return self.accepted / (self.examined + 1)
+    def now(self) -> float:
+        return clock(self.device) if self.costs else 0.0
+
+    def seconds_by_depth(self, rows: int, deepest: int) -> list[float]:
+        if self.costs:
+            return self.costs.seconds_by_depth(rows, deepest)
+        free_tokens = FREE_ON_CPU if self.device.type == "cpu" else FREE_ON_GPU
+        return [usual_seconds(rows, k, free_tokens) for k in range(deepest + 1)]
+
+    def best_depth(self, rows: int, deepest: int) -> int:
+        """The depth that promises most tokens a second."""
+        # One imagined rejection keeps a lucky probe from counting for much.
+        alpha = self.accepted / (self.examined + 1)
+        seconds = self.seconds_by_depth(rows, deepest)
+        return max(range(deepest + 1), key=lambda k: expected_tokens(alpha, k) / seconds[k])
 
     def close_round(self) -> None:
         """Learn what the last round cost, and let older evidence fade."""
-        if (last := self.last) and last.end is not None:
-            seconds, plain = last.end - last.start, self.costs.at(last.rows)(0)
-            self.costs.timings.append((last.rows, last.k, seconds))
-            if last.k is None:  # A probe that is kept earns a token, and may so pay its way.
-                self.savings -= max(seconds - plain * (1 + last.accepted / last.rows), 0)
-            elif last.k == 0:
-                self.savings += PROBING_SHARE * seconds
         self.accepted *= FADING
         self.examined *= FADING
+        last = self.round
+        if last is None or last.end is None:
+            return
+
+        plain, one_deep = self.seconds_by_depth(last.rows, deepest=1)
+        if self.costs:
+            seconds = last.end - last.start
+            self.costs.note_round(Timing(last.rows, last.k, seconds))
+        else:
+            seconds = plain + (one_deep - plain) / last.rows  # What a probe usually costs.
+
+        if last.k == 0:
+            self.savings += PROBING_SHARE
+        elif last.k is None:  # A probe that is kept earns a token, and may so pay its way.
+            loss = seconds / plain - 1 - last.accepted / last.rows
+            self.savings -= min(max(loss, 0), MOST_DEBT)
 
 
 class DepthByLoad(Drafter):
     """Lets `drafter` guess as deep as pays at the present load, and not at all if nothing does.
 
     At depth zero it probes now and then, with one guess in one row, to see if that has changed.
+    It times its rounds. In a call with a seed it assumes the costs of a usual machine instead.
 
     Args:
         drafter: A drafter of chains, set to the deepest that may be used, such as `k=7`.
@@ -117,47 +107,58 @@ class DepthByLoad(Drafter):
         if not isinstance(drafter, Drafter):
             kind = type(drafter).__name__
             raise ValueError(f"drafter must be a Drafter, such as sb.NGramDrafter(7), not {kind}")
-        self.drafter, self.max_nodes = drafter, drafter.max_nodes
+        self.drafter = drafter
+        self.max_nodes = drafter.max_nodes
 
     def check(self, target: Model) -> None:
         self.drafter.check(target)
-        known_curve(target)  # Any timing happens now, and not inside the first round.
 
     def before_prefill(self, call: Call) -> None:
+        self._gauges_of(call)  # Any timing happens now, and not inside the first round.
         self.drafter.before_prefill(call)
 
+    def _gauges_of(self, call: Call) -> Gauges:
+        if self not in call.state:
+            call.state[self] = Gauges(call)
+        return call.state[self]
+
     def start(self, row: Row, prompt_pass: Output) -> None:
-        if self not in row.call.state:
-            row.call.state[self] = Gauges(RoundCosts(partial(along, known_curve(row.call.target))))
         self.drafter.start(row, prompt_pass)
 
     def propose(self, row: Row, budget: int) -> Draft:
         return DepthByLoad.propose_rows(self, [row], [budget])[0]
 
     def propose_rows(self, rows: Sequence[Row], budgets: Sequence[int]) -> list[Draft]:
-        gauges, device = rows[0].call.state[self], rows[0].call.target.device
+        gauges = self._gauges_of(rows[0].call)
         gauges.close_round()
-        k = best_depth(gauges.alpha, gauges.costs.at(len(rows)), max(budgets))
-        depths, probes = [min(k, budget) for budget in budgets], k == 0 and gauges.savings > 0
-        if probes:
+        best = gauges.best_depth(len(rows), max(budgets))
+        depths = [min(best, budget) for budget in budgets]
+        is_probe = best == 0 and gauges.savings > 0
+        if is_probe:
             depths[0] = min(1, budgets[0])
 
-        gauges.last = LastRound(len(rows), None if probes else k, start=clock(device))
-        drafts = self.drafter.propose_rows(rows, depths) if any(depths) else [Draft()] * len(rows)
-        if k or (probes and len(rows) == 1):
-            gauges.costs.level_seconds.append((clock(device) - gauges.last.start) / max(k, 1))
+        k = None if is_probe else best
+        gauges.round = CurrentRound(len(rows), k, start=gauges.now())
         for row in rows:
             row.state[self] = "drafted"
+        if not any(depths):
+            return [Draft()] * len(rows)
+        drafts = ask_for_drafts(self.drafter, rows, depths)
+        if gauges.costs:
+            gauges.costs.note_drafting(Timing(len(rows), k, gauges.now() - gauges.round.start))
         return [draft.cut_to_depth(depth) for draft, depth in zip(drafts, depths, strict=True)]
 
     def observe(self, row: Row, verification: Verification) -> None:
         self.drafter.observe(row, verification)
-        if row.state.pop(self, None):  # In a mix, another drafter may have made this draft.
-            gauges, (draft, path, _, _) = row.call.state[self], verification
-            gauges.accepted += len(path)
-            gauges.examined += draft.examined(path)
-            gauges.last.accepted += len(path)
-            gauges.last.end = clock(row.call.target.device)
+        if not row.state.pop(self, None):  # In a mix, another drafter may have made this draft.
+            return
+        gauges = self._gauges_of(row.call)
+        assert gauges.round is not None
+        kept = verification.path
+        gauges.accepted += len(kept)
+        gauges.examined += verification.draft.examined(kept)
+        gauges.round.accepted += len(kept)
+        gauges.round.end = gauges.now()
 
     def observe_end(self, row: Row, verification: Verification) -> None:
         self.drafter.observe_end(row, verification)

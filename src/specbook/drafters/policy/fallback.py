@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from specbook.core import Call, Draft, Drafter, Model, Output, Row, Verification
+from specbook.core.drafter import ask_for_drafts
 
 
 class FallbackDrafter(Drafter):
@@ -33,11 +34,15 @@ class FallbackDrafter(Drafter):
         return FallbackDrafter.propose_rows(self, [row], [budget])[0]
 
     def propose_rows(self, rows: Sequence[Row], budgets: Sequence[int]) -> list[Draft]:
-        drafts, budget_of = dict.fromkeys(rows, Draft()), dict(zip(rows, budgets, strict=True))
+        budget_of = dict(zip(rows, budgets, strict=True))
+        drafts = dict.fromkeys(rows, Draft())
         for drafter in self.drafters:
-            if asked := [row for row in rows if not drafts[row]]:
-                limits = [min(budget_of[row], drafter.max_nodes) for row in asked]
-                drafts.update(zip(asked, drafter.propose_rows(asked, limits), strict=True))
+            waiting = [row for row in rows if not drafts[row]]
+            if not waiting:
+                break
+            limits = [min(budget_of[row], drafter.max_nodes) for row in waiting]
+            proposals = ask_for_drafts(drafter, waiting, limits)
+            drafts.update(zip(waiting, proposals, strict=True))
         return list(drafts.values())
 
     def observe(self, row: Row, verification: Verification) -> None:

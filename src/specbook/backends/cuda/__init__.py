@@ -1,0 +1,1 @@
+"""All that only a GPU needs: skip it at first. Its doors are `picker` and `launcher`."""

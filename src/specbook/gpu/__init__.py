@@ -1,1 +1,0 @@
-"""All that only an accelerator needs: skip it at first. Its doors are `backend` and `launcher`."""

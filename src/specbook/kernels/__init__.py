@@ -1,1 +1,0 @@
-"""Products with a weight matrix, and the compiled code that makes them quick on a CPU."""
