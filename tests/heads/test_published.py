@@ -80,9 +80,36 @@ def test_the_flat_layout_is_the_same_head(pickled, target, tmp_path):
     )
 
 
-def test_sglang_names_the_layer_before_each_tap(target, tmp_path):
-    edited(tmp_path, {"eagle_config": {"eagle_aux_hidden_state_layer_ids": [0, 2, 4]}}, flat=True)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"eagle_aux_hidden_state_layer_ids": [1, 3, 5]},
+        {"aux_hidden_state_layer_ids": [1, 3, 5]},
+        {"eagle_config": {"layer_ids": [1, 3, 5]}},
+        {"eagle_config": {"eagle_aux_hidden_state_layer_ids": [0, 2, 4]}},
+        {"target_layer_ids": [0, 2, 4]},
+    ],
+)
+def test_the_taps_are_found_under_each_of_their_names(settings, target, tmp_path):
+    edited(tmp_path, settings, flat=True)
     assert sb.Eagle3Drafter.load(target, tmp_path).head.wiring.taps == [1, 3, 5]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"layer": {"sliding_window": 2, "use_sliding_window": False}},
+        {"layer": {"sliding_window": 2, "layer_types": ["full_attention"]}},
+        {"layer": {"sliding_window": 2, "model_type": "qwen2"}},
+        {"layer": {"model_type": "mistral"}},
+        {"tensors": {"d2t": None}},  # Its t2d says the same.
+    ],
+)
+def test_another_way_to_write_the_same_head(changes, target, tmp_path):
+    head = sb.Eagle3Drafter.load(target, edited(tmp_path, **changes)).head
+    assert head.vocabulary.tolist() == RECORDED["plain.vocabulary"].tolist()
+    wanted = RECORDED["plain.logits"][:, :10]
+    torch.testing.assert_close(logits_of(head, target), wanted, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -107,6 +134,14 @@ def test_sglang_names_the_layer_before_each_tap(target, tmp_path):
         ({"tensors": {"fc.weight": torch.ones(16, 32)}}, "size mismatch"),
         ({"tensors": {"norm.weight": torch.full([16], torch.nan)}}, "not finite"),
         ({"tensors": {"d2t": torch.full([20], 20)}}, "d2t"),
+        ({"tensors": {"d2t": None, "t2d": None}}, "20 tokens to the target's 32, and no d2t"),
+        ({"tensors": {"d2t": None, "t2d": torch.ones(32, dtype=torch.bool)}}, "no d2t"),
+        ({"tensors": {"fc.weight": torch.ones(16, 48, dtype=torch.int8)}}, "quantised"),
+        ({"settings": {"tapped_layer_ids": [1, 2, 3]}, "flat": True}, "tapped_layer_ids"),
+        (
+            {"layer": {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": True}},
+            "sliding_window",
+        ),
     ],
 )
 def test_what_cannot_be_served_is_refused_by_name(changes, named, target, tmp_path):

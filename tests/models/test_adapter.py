@@ -5,6 +5,7 @@ import torch
 import transformers
 
 import specbook as sb
+from specbook.models.families import context_length
 from support import Proposing, greedy, next_logits, tiny_module
 
 WINDOWED = {
@@ -56,12 +57,13 @@ def test_a_model_that_looks_ahead_is_refused_at_load():
         sb.load(tiny_module("bert"))
 
 
-def test_the_context_ends_where_position_frequencies_would_change():
+def test_the_context_ends_where_position_frequencies_would_change(caplog):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     module = tiny_module("phi3", original_max_position_embeddings=16, rope_parameters=rope)
     model = sb.load(module)
     result = sb.generate(model, [1, 2], sb.ModelDrafter(model, 4), max_new_tokens=40)
     assert (result.tokens, result.acceptance_rate) == (greedy(module, [1, 2], 14), 1)
+    assert "a context of 16 tokens here, not 64" in caplog.text
 
 
 def test_dropout_and_a_checkpoints_sampling_defaults_play_no_part():
@@ -126,6 +128,75 @@ def test_a_wrapper_that_drops_what_a_tree_needs_gets_only_chains(dropped):
         (8, {"rope_type": "dynamic"}, 8),  # Beyond that its logits would depend on the draft.
     ],
 )
-def test_scaled_positions_extend_the_context(stated, scaling, context):
+def test_scaled_positions_extend_the_context(stated, scaling, context, caplog):
     module = tiny_module(max_position_embeddings=stated, rope_parameters=scaling | {"factor": 4.0})
     assert sb.generate(sb.load(module), [1, 2]).tokens == greedy(module, [1, 2], context - 2)
+    assert ("tokens here, not 32" in caplog.text) == (context < 32)
+
+
+def test_a_factor_that_the_stated_context_includes_is_not_applied_again():
+    rope = {"rope_type": "linear", "factor": 4.0}
+    module = tiny_module(original_max_position_embeddings=16, rope_parameters=rope)
+    assert sb.load(module).context_length == 64
+
+
+def test_frequencies_that_change_in_only_some_layers_end_the_context_too():
+    changing = {
+        "rope_type": "longrope",
+        "rope_theta": 1e4,
+        "short_factor": [1.0] * 4,
+        "long_factor": [4.0] * 4,
+        "original_max_position_embeddings": 16,
+    }
+    fixed = {"rope_type": "default", "rope_theta": 1e4}
+    config = transformers.Gemma3TextConfig(head_dim=8)
+    config.rope_parameters = {"sliding_attention": fixed, "full_attention": changing}
+    assert context_length(config) == 16
+
+
+def test_a_model_with_no_stated_limit_reads_a_long_text():
+    module = tiny_module("bloom", max_position_embeddings=None)
+    prompt = [n * n % 31 for n in range(2100)]
+    result = sb.generate(sb.load(module), prompt, max_new_tokens=3)
+    assert result.tokens == greedy(module, prompt, 3)
+
+
+def test_the_limit_is_found_under_its_other_names():
+    assert context_length(transformers.MptConfig(max_seq_len=40)) == 40
+    assert context_length(transformers.WhisperConfig(max_target_positions=50)) == 50
+    assert context_length(transformers.GPT2Config(n_positions=60)) == 60
+
+
+def test_a_model_with_several_streams_gives_the_state_that_its_output_layer_reads():
+    module = tiny_module(
+        "gemma3n_text",
+        head_dim=8,
+        layer_types=["sliding_attention", "full_attention"],
+        num_kv_shared_layers=0,
+        vocab_size_per_layer_input=32,
+        hidden_size_per_layer_input=4,
+        activation_sparsity_pattern=[0.0, 0.0],
+    )
+    tokens = [1, 5, 9, 3, 5]
+    wanted = module.model(torch.tensor([tokens])).last_hidden_state[0]
+    hidden = sb.load(module).forward(tokens, scored=1).hidden
+    torch.testing.assert_close(hidden, wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [
+        ("owner/model", "owner/model"),
+        ("gpt2", "gpt2"),
+        ("client/tuned", "tuned"),
+        ("./client/tuned/", "tuned"),
+        ("/home/someone/since-deleted", "since-deleted"),
+        ("", "LlamaForCausalLM"),
+    ],
+)
+def test_an_objects_name_holds_no_path(source, name, tmp_path, monkeypatch):
+    (tmp_path / "client" / "tuned").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    module = tiny_module()
+    module.name_or_path = source
+    assert sb.load(module).name == name

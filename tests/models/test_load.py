@@ -6,7 +6,6 @@ import pytest
 import sentencepiece
 import torch
 import transformers
-from huggingface_hub import errors
 from safetensors.torch import load_file, save_file
 
 import specbook as sb
@@ -26,16 +25,6 @@ def with_free_memory(monkeypatch, free):
         placement.psutil, "virtual_memory", lambda: type("M", (), {"available": free})
     )
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
-
-
-@pytest.mark.parametrize("name", ["nobody/nothing", "./no/such/folder", ""])
-def test_an_unknown_model_is_named(name, monkeypatch):
-    def not_on_the_hub(*_):
-        raise errors.LocalEntryNotFoundError("not there")
-
-    monkeypatch.setattr(checkpoint, "hf_hub_download", not_on_the_hub)
-    with pytest.raises(ValueError, match=f"'{name}' was not found"):
-        sb.load(name)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ There are two layouts. The flat one is a Llama's configuration with a few more f
 the `speculators` library nests Llama's fields under `transformer_layer_config`.
 """
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +31,18 @@ NAMES = {
 }
 """Each of our weights, and the published ones that are stacked in it."""
 LACKING = ("fc_norm", "use_aux_norm", "norm_output", "bias", "parallel_drafting")
-UNUSED = ("t2d", "verifier_lm_head.weight", "verifier_norm.weight")
+LLAMA_LAYERS = ("llama", "mistral", "qwen2")
+"""Some heads carry their target's label. Qwen2's biases, if there are any, show in the weights."""
+TAP_FIELDS = {
+    "eagle_aux_hidden_state_layer_ids": 0,
+    "aux_hidden_state_layer_ids": 0,
+    "eagle_config.eagle_aux_hidden_state_layer_ids": 1,
+    "target_layer_ids": 1,
+    "eagle_config.layer_ids": 0,
+}
+"""Where the taps may be listed, and what to add to each. We name the layer that a state enters,
+and some fields name the layer that it leaves."""
+UNUSED = ("verifier_lm_head.weight", "verifier_norm.weight")
 IDENTITY = "specbook_target"
 """The key under which an exported head's metadata says what it was trained for."""
 USUAL_DEPTH = 3
@@ -46,12 +56,14 @@ def is_published(source: str | Path) -> bool:
 def read_published(source: str | Path, target: Model) -> Eagle3Head:
     from specbook.models.checkpoint import Checkpoint  # Late, because it imports transformers.
 
-    checkpoint, identity = Checkpoint(source), Identity.of(target)
+    checkpoint = Checkpoint(source)
+    config = checkpoint.settings
+    identity = Identity.of(target)
     try:
-        config = json.loads(checkpoint.file("config.json").read_bytes())  # type: ignore[union-attr]
         wiring = _wiring(config, identity, usual_taps(target))
         tensors, metadata = _tensors(checkpoint)
-        _check_target(config, metadata, tensors.pop("embed_tokens.weight", None), target, identity)
+        embedding = tensors.pop("embed_tokens.weight", None)
+        _check_target(config, metadata, embedding, target, identity)
         return _assemble(tensors, wiring, identity)
     except KeyError as error:
         raise ValueError(f"{checkpoint.name} is not an EAGLE-3 head: it has no {error}") from error
@@ -62,37 +74,31 @@ def read_published(source: str | Path, target: Model) -> Eagle3Head:
         ) from error
 
 
-def _wiring(config: dict[str, Any], target: Identity, taps: tuple[int, ...]) -> dict[str, Any]:
-    from transformers import LlamaConfig
-
+def _wiring(config: dict[str, Any], target: Identity, usual: tuple[int, ...]) -> dict[str, Any]:
+    if "draft_vocab_size" not in config and "eagle3" not in str(config).lower():
+        raise KeyError("draft_vocab_size")
     layer = config.get("transformer_layer_config", config)
     nested = config.get("eagle_config") or {}  # Where SGLang keeps its options.
     options = config | nested
-    if "draft_vocab_size" not in config and "eagle3" not in str(config).lower():
-        raise KeyError("draft_vocab_size")
-    usual = {
-        "speculators_model_type": (config.get("speculators_model_type"), "eagle3"),
-        "model_type": (layer.get("model_type"), "llama"),
-        "num_hidden_layers": (layer.get("num_hidden_layers"), 1),
-        "target_hidden_size": (config.get("target_hidden_size"), layer["hidden_size"]),
-        "logit_scale": (config.get("logit_scale"), 1),
-        "use_aux_hidden_state": (options.get("use_aux_hidden_state"), True),
-    } | {name: (options.get(name), False) for name in LACKING}
-    for name, (value, implemented) in usual.items():
-        if value not in (None, implemented):
-            raise ValueError(f"it sets {name} to {value}, which specbook lacks")
-    if (sizes := (layer["hidden_size"], layer["vocab_size"])) != (target.width, target.vocab_size):
-        raise ValueError(
-            f"it is for another target, with a width of {sizes[0]} and {sizes[1]} tokens"
-        )
-    llama = LlamaConfig(**layer | {"architectures": None, "auto_map": None})
-    if obstacle := why_not_ours(llama):
-        raise ValueError(f"{obstacle}, which specbook lacks")
 
-    # SGLang names the layer that a state leaves, and the others the layer that it enters.
-    leaving = [n + 1 for n in nested.get("eagle_aux_hidden_state_layer_ids") or ()]
+    _require(config, "speculators_model_type", "eagle3")
+    _require(layer, "model_type", *LLAMA_LAYERS)
+    _require(layer, "num_hidden_layers", 1)
+    _require(config, "target_hidden_size", layer["hidden_size"])
+    _require(config, "logit_scale", 1)
+    _require(options, "use_aux_hidden_state", True)
+    for name in LACKING:
+        _require(options, name, False)
+    width = layer["hidden_size"]
+    vocab_size = layer["vocab_size"]
+    if width != target.width or vocab_size != target.vocab_size:
+        raise ValueError(
+            f"it is for another target, with a width of {width} and {vocab_size} tokens"
+        )
+
+    llama = _as_llama(layer)
     return {
-        "taps": sorted(map(int, config.get("eagle_aux_hidden_state_layer_ids") or leaving or taps)),
+        "taps": _named_taps(config, nested) or list(usual),
         "heads": llama.num_attention_heads,
         "kv_heads": llama.num_key_value_heads,
         "head_size": head_size(llama),
@@ -100,22 +106,67 @@ def _wiring(config: dict[str, Any], target: Identity, taps: tuple[int, ...]) -> 
         "rope": llama.rope_parameters,
         "epsilon": llama.rms_norm_eps,
         "norm_before_fusion": bool(options.get("norm_before_fc")),
-        "norm_before_residual": bool(config.get("norm_before_residual")),
+        "norm_before_residual": bool(options.get("norm_before_residual")),
     }
 
 
+def _require(fields: dict[str, Any], name: str, *implemented: object) -> None:
+    value = fields.get(name)
+    if value is not None and value not in implemented:
+        raise ValueError(f"it sets {name} to {value}, which specbook lacks")
+
+
+def _as_llama(layer: dict[str, Any]) -> Any:
+    """The `LlamaConfig` of the head's layer, if our own pass can run that."""
+    from transformers import LlamaConfig
+
+    fields = layer | {"model_type": "llama", "architectures": None, "auto_map": None}
+    # A window is often copied from the target's configuration, with the switch that turns it off.
+    is_on_by_default = layer.get("model_type") != "qwen2"
+    is_switched_on = layer.get("use_sliding_window", is_on_by_default)
+    layer_types = layer.get("layer_types") or ["sliding_attention"]
+    if not is_switched_on or layer_types[0] == "full_attention":
+        fields["sliding_window"] = None
+        fields["layer_types"] = None
+    llama = LlamaConfig(**fields)
+    obstacle = why_not_ours(llama)
+    if obstacle:
+        raise ValueError(f"{obstacle}, which specbook lacks")
+    return llama
+
+
+def _named_taps(config: dict[str, Any], nested: dict[str, Any]) -> list[int] | None:
+    """The layers that the head's taps enter, or None if it leaves them to the engine."""
+    fields = config | {f"eagle_config.{name}": value for name, value in nested.items()}
+    for name, offset in TAP_FIELDS.items():
+        if fields.get(name):
+            return sorted(int(layer) + offset for layer in fields[name])
+    for name, value in fields.items():
+        if name.endswith("layer_ids") and value:
+            raise ValueError(f"it lists layers under {name}, which specbook cannot read")
+    return None
+
+
 def _tensors(checkpoint: Any) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The weights under the flat layout's names, and their file's metadata."""
-    if checkpoint.tensors:
-        stored = {name: checkpoint.read(name) for name in checkpoint.tensors}
-        with safe_open(next(iter(checkpoint.tensors.values())).file, "pt") as file:
-            metadata = file.metadata() or {}
-    elif pickled := checkpoint.file("pytorch_model.bin"):
-        stored, metadata = torch.load(pickled, map_location="cpu", weights_only=True), {}
-    else:
-        raise KeyError("model.safetensors")
-    flat = {n.removeprefix("model.").replace("layers.0.", LAYER): t for n, t in stored.items()}
-    return {name: tensor for name, tensor in flat.items() if name not in UNUSED}, metadata
+    """The weights under the flat layout's names, and their files' metadata."""
+    stored = {name: checkpoint.read(name) for name in checkpoint.tensors}
+    metadata: dict[str, str] = {}
+    for file in checkpoint.fetch_weights():
+        if file.suffix == ".safetensors":
+            with safe_open(file, "pt") as opened:
+                metadata |= opened.metadata() or {}
+        else:
+            stored |= torch.load(file, map_location="cpu", weights_only=True)
+
+    tensors = {}
+    for name, tensor in stored.items():
+        is_plain = tensor.is_floating_point() and tensor.itemsize > 1
+        if name.endswith("weight") and not is_plain:
+            raise ValueError(f"it is quantised ({name} is stored as {tensor.dtype})")
+        flat_name = name.removeprefix("model.").replace("layers.0.", LAYER)
+        if flat_name not in UNUSED:
+            tensors[flat_name] = tensor
+    return tensors, metadata
 
 
 def _check_target(
@@ -126,41 +177,64 @@ def _check_target(
     identity: Identity,
 ) -> None:
     """Refuse a head for another model of the same shape, by the best evidence that it has."""
-    named = ((config.get("speculators_config") or {}).get("verifier") or {}).get("name_or_path")
+    speculators = config.get("speculators_config") or {}
+    verifier = speculators.get("verifier") or {}
+    named = verifier.get("name_or_path")
     if IDENTITY in metadata:
         Identity.from_json(metadata[IDENTITY]).require(identity, "it")
     elif embedding is not None:
-        if distance(embedding[probe_tokens(target)].float(), identity.embedded) > WEIGHT_ROUNDING:
+        embedded = embedding[probe_tokens(target)].float()
+        if distance(embedded, identity.embedded) > WEIGHT_ROUNDING:
             raise ValueError(
                 f"its embed_tokens are not the target's. It is for {named or 'another model'}, "
                 "or it trained embeddings of its own, which specbook lacks"
             )
-    elif (
-        named and "/" in target.name and Path(named).name.lower() != Path(target.name).name.lower()
-    ):
-        raise ValueError(f"it is for another target, {named}")
+    elif named and "/" in target.name:  # Only a Hub id is a name to go by.
+        theirs = Path(named).name.lower()
+        ours = Path(target.name).name.lower()
+        if theirs != ours:
+            raise ValueError(f"it is for another target, {named}")
+
+
+def _take_vocabulary(tensors: dict[str, Tensor], vocab_size: int) -> Tensor:
+    """[draft_vocab]: the target's id for each of the head's. The maps leave `tensors`."""
+    offsets = tensors.pop("d2t", None)  # What to add to a draft id to get the target's.
+    is_kept = tensors.pop("t2d", None)  # For each of the target's ids, whether the head has it.
+    output = tensors.get("lm_head.weight")
+    if offsets is not None:
+        vocabulary = torch.arange(len(offsets)) + offsets.long()
+    elif output is None or len(output) == vocab_size:
+        vocabulary = torch.arange(vocab_size)
+    elif is_kept is not None and is_kept.count_nonzero() == len(output):
+        vocabulary = is_kept.nonzero().flatten()
+    else:
+        raise ValueError(
+            f"it has {len(output)} tokens to the target's {vocab_size}, and no d2t to say which"
+        )
+    known = vocabulary[(vocabulary >= 0) & (vocabulary < vocab_size)]
+    if len(known.unique()) < len(vocabulary):
+        raise ValueError("its d2t does not lead to distinct ids of the target")
+    return vocabulary
 
 
 def _assemble(tensors: dict[str, Tensor], sizes: dict[str, Any], identity: Identity) -> Eagle3Head:
     wiring = Wiring(**sizes, own_output="lm_head.weight" in tensors)
-    # `d2t` holds what to add to a draft id to get the target's.
-    count = len(tensors["lm_head.weight"]) if wiring.own_output else identity.vocab_size
-    offsets = tensors.pop("d2t", torch.zeros(count)).long()
-    vocabulary = torch.arange(len(offsets)) + offsets
-    known = vocabulary[(vocabulary >= 0) & (vocabulary < identity.vocab_size)]
-    if len(known.unique()) < len(vocabulary):
-        raise ValueError("its d2t does not lead to distinct ids of the target")
+    vocabulary = _take_vocabulary(tensors, identity.vocab_size)
 
-    names = NAMES | {"own_output.weight": ["lm_head"]} if wiring.own_output else dict(NAMES)
-    weights = {"vocabulary": vocabulary, "tap_scale": torch.ones(len(wiring.taps) * identity.width)}
+    names = dict(NAMES)
+    if wiring.own_output:
+        names["own_output.weight"] = ["lm_head"]
     if wiring.norm_before_fusion:
         names["tap_scale"] = ["input_norm"]
+    weights = {"vocabulary": vocabulary, "tap_scale": torch.ones(len(wiring.taps) * identity.width)}
     for ours, theirs in names.items():
-        weights[ours] = torch.cat([tensors.pop(f"{name}.weight") for name in theirs]).float()
+        parts = [tensors.pop(f"{name}.weight") for name in theirs]
+        weights[ours] = torch.cat(parts).float()
     if tensors:
         raise ValueError(f"it has the weight {min(tensors)}, which specbook lacks")
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise ValueError("some of its weights are not finite")
+
     with torch.device("meta"):
         head = Eagle3Head(identity, vocabulary, USUAL_DEPTH, wiring)
     weights["output_norm.gain"] /= head.output_norm.scale

@@ -1,21 +1,47 @@
 """A model's files, on the Hugging Face Hub or in a folder. Weights are fetched only when asked for.
 
-It knows file names and formats, and no architecture.
+It knows file names and formats, and no architecture. `transformers` is only ever shown a folder, so
+it never goes to the Hub itself.
 """
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+import transformers
 from safetensors import safe_open
 from torch import Tensor
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+from specbook.models.hub import Folder, Snapshot, in_one_line
+
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+"""In the order in which `transformers` prefers them. An index names the files of the weights."""
+VOCABULARY_FILES = (
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+)
+"""What a tokenizer is built from, if it has no tokenizer.json."""
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+)
 UNAPPLIED = {
     "adapter_config.json": "it is a LoRA or another adapter: merge it with peft's "
     "merge_and_unload and save that, or pass the peft model itself to sb.load",
@@ -25,83 +51,112 @@ UNAPPLIED = {
 
 
 class StoredTensor(NamedTuple):
+    """`dtype` is safetensors' name for it, such as "BF16"."""
+
     file: Path
     shape: list[int]
+    dtype: str
 
 
 class Checkpoint:
     """The files of the model `source`: a Hub id such as "openai-community/gpt2", or a folder."""
 
     def __init__(self, source: str | Path) -> None:
-        folder = Path(source).expanduser()
-        self.folder = folder if source and folder.is_dir() else None
-        self.source = str(self.folder or source)
-        self.name = self.folder.resolve().name if self.folder else self.source
+        self.source = str(source)
+        path = Path(source).expanduser()
+        if source and path.is_dir():
+            self.name = path.resolve().name
+            self.files = Folder(path)
+        else:
+            self.name = self.source
+            self.files = Snapshot(self.name)
+        self.folder = self.files.path
         for file, problem in UNAPPLIED.items():
-            if self.file(file):
+            if file in self.files.names:
                 raise ValueError(f"{self.name} has {file}, so {problem}")
-        if self.file("config.json") is None:
-            if self.folder:
-                raise ValueError(
-                    f"the folder {self.source!r} holds no model: it has no config.json"
-                )
-            if constants.HF_HUB_OFFLINE:
-                raise ValueError(
-                    f"the model {self.source!r} was not found: it is not a folder, it has not been "
-                    "downloaded, and offline mode is on. Unset HF_HUB_OFFLINE and connect once to "
-                    "download it, or name a folder that holds the model"
-                )
-            raise ValueError(
-                f"the model {self.source!r} was not found: it is not a folder, and the Hugging "
-                "Face Hub did not supply it. Check the name and your connection, and run "
-                "`hf auth login` if the model is private or gated"
-            )
+        if "config.json" not in self.files.names:
+            raise ValueError(f"{self.source!r} holds no model: it has no config.json")
+        self.files.fetch(["config.json"])
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """config.json as it is written, without the defaults that `config` fills in."""
+        with reading(self.name, "config.json"):
+            return dict(json.loads((self.folder / "config.json").read_bytes()))
 
     @cached_property
     def config(self) -> Any:
-        return AutoConfig.from_pretrained(self.source, trust_remote_code=False)
-
-    def file(self, name: str) -> Path | None:
-        """The file `name`, downloaded if need be, or None if it cannot be had."""
-        if self.folder:
-            return self.folder / name if (self.folder / name).is_file() else None
-        try:
-            return Path(hf_hub_download(self.source, name))
-        except (errors.EntryNotFoundError, errors.HfHubHTTPError, errors.HFValidationError):
-            return None
+        model_type = self.settings.get("model_type")
+        if model_type not in transformers.CONFIG_MAPPING:
+            raise ValueError(
+                f"{self.name} has the model_type {model_type!r}, which transformers "
+                f"{transformers.__version__} does not know"
+            )
+        with reading(self.name, "config.json"):
+            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        config.name_or_path = self.source  # `AutoTokenizer` knows some models by their Hub id.
+        return config
 
     @property
-    def is_downloaded(self) -> bool:
-        """Whether the weights are on this machine already."""
-        return self.folder is not None or any(
-            isinstance(try_to_load_from_cache(self.source, name), str)
-            for name in (WEIGHTS, WEIGHTS_INDEX, "pytorch_model.bin")
-        )
+    def auto_class(self) -> Any:
+        """The class of `transformers` that builds this model."""
+        if type(self.config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+            return transformers.AutoModelForCausalLM
+        # Given no image, a vision model is the text model inside it.
+        if type(self.config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return transformers.AutoModelForImageTextToText
+        raise ValueError(f"{self.name} ({self.config.model_type}) is not a causal language model")
 
     @cached_property
     def parameters(self) -> int:
         """How many weights the model has, counted without downloading or allocating them."""
-        with torch.device("meta"):
-            skeleton = AutoModelForCausalLM.from_config(self.config, trust_remote_code=False)
+        auto_class = self.auto_class
+        with reading(self.name, "config.json"), torch.device("meta"):
+            skeleton = auto_class.from_config(self.config, trust_remote_code=False)
         return skeleton.num_parameters()
 
     @property
     def stored_dtype(self) -> torch.dtype:
         """The precision of the weights on disk, according to the configuration."""
-        return self.config.dtype or torch.float32
+        return self.config.dtype or self.config.get_text_config().dtype or torch.float32
+
+    @cached_property
+    def main_file(self) -> str:
+        """The name of the file of weights, or of their index. A model may have several formats."""
+        named = self.settings.get("transformers_weights")
+        choices = [named] if named else WEIGHT_FILES
+        name = self.files.first_of(choices)
+        if name is None:
+            raise ValueError(f"{self.name} could not be read: it has no {choices[0]}")
+        return name
+
+    @property
+    def is_downloaded(self) -> bool:
+        """Whether the weights are on this machine already."""
+        return (self.folder / self.main_file).exists()
+
+    def fetch_weights(self) -> list[Path]:
+        """The files that hold the weights, downloaded if need be."""
+        names = [self.main_file]
+        self.files.fetch(names)
+        if self.main_file.endswith(".index.json"):
+            with reading(self.name, self.main_file):
+                index = json.loads((self.folder / self.main_file).read_bytes())
+                names = sorted(set(index["weight_map"].values()))
+            self.files.fetch(names)
+        return [self.folder / name for name in names]
 
     @cached_property
     def tensors(self) -> dict[str, StoredTensor]:
         """Every tensor, by name. Downloads the weights. Empty if they are not safetensors."""
-        files = [self.file(WEIGHTS)]
-        if files == [None] and (index := self.file(WEIGHTS_INDEX)):
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
-            files = [self.file(shard) for shard in sorted(shards)]
         tensors = {}
-        for file in filter(None, files):
-            with safe_open(file, "pt") as stored:
+        for file in self.fetch_weights():
+            if file.suffix != ".safetensors":
+                continue
+            with reading(self.name, file.name), safe_open(file, "pt") as stored:
                 for name in stored.keys():  # noqa: SIM118 (not a dict)
-                    tensors[name] = StoredTensor(file, stored.get_slice(name).get_shape())
+                    header = stored.get_slice(name)
+                    tensors[name] = StoredTensor(file, header.get_shape(), header.get_dtype())
         return tensors
 
     def read(self, name: str) -> Tensor:
@@ -112,11 +167,33 @@ class Checkpoint:
 
     def tokenizer(self) -> Any:
         """The model's tokenizer, or None if it has none."""
-        if not any(self.file(name) for name in TOKENIZER_FILES):
+        if self.files.first_of(["tokenizer.json", *VOCABULARY_FILES]) is None:
             return None
-        return AutoTokenizer.from_pretrained(self.source, trust_remote_code=False)
+        self.files.fetch(TOKENIZER_FILES)
+        if "tokenizer.json" not in self.files.names:
+            self.files.fetch([*VOCABULARY_FILES, "merges.txt"])
+        config = self.config
+        with reading(self.name, "tokenizer"):
+            return AutoTokenizer.from_pretrained(
+                self.folder, config=config, trust_remote_code=False
+            )
 
     @cached_property
     def generation_settings(self) -> Any:
-        has_settings = self.file("generation_config.json") is not None
-        return GenerationConfig.from_pretrained(self.source) if has_settings else None
+        """As `transformers` finds them: in their own file, or else at any level of config.json."""
+        self.files.fetch(["generation_config.json"])
+        with reading(self.name, "generation settings"):
+            if "generation_config.json" in self.files.names:
+                return GenerationConfig.from_pretrained(self.folder)
+            return GenerationConfig.from_model_config(dict(self.settings))
+
+
+@contextmanager
+def reading(name: str, part: str) -> Iterator[None]:
+    """A damaged or foreign file fails in many libraries. Say whose it is, in one line."""
+    try:
+        yield
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(f"the {part} of {name} could not be read: {in_one_line(error)}") from error

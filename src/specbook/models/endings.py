@@ -8,9 +8,16 @@ from specbook.core.arguments import as_list
 from specbook.core.stopping import special_tokens
 
 UNUSED_SETTINGS = (
-    *("bad_words_ids", "suppress_tokens", "begin_suppress_tokens", "sequence_bias"),
-    *("forced_bos_token_id", "forced_eos_token_id", "no_repeat_ngram_size"),
-    *("min_length", "min_new_tokens", "repetition_penalty"),
+    "bad_words_ids",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "sequence_bias",
+    "forced_bos_token_id",
+    "forced_eos_token_id",
+    "no_repeat_ngram_size",
+    "min_length",
+    "min_new_tokens",
+    "repetition_penalty",
 )
 """Generation settings that change even a greedy text in `transformers`, and that we never use."""
 
@@ -19,24 +26,33 @@ notices = logging.getLogger("specbook")
 
 def set_endings(model: Model, settings: Any, config: Any) -> None:
     """Give `model` the end tokens and stop strings of its generation `settings` and `config`."""
-    tokenizer = model.tokenizer
-    declared = [as_list(getattr(each, "eos_token_id", None)) for each in (settings, config)]
-    ends = declared[0] or declared[1]
-    if tokenizer is not None:
+    ends = list(_end_tokens(settings))
+    if model.tokenizer is not None:
         # A chat model's end of turn is often in only one of the files. But a config may also
         # carry its class's default id, which can be a common word: so only special tokens count.
-        special = special_tokens(tokenizer)
-        others = [*declared[1], *as_list(getattr(tokenizer, "eos_token_id", None))]
-        ends = ends + [token for token in others if token in special and token < model.vocab_size]
+        special = special_tokens(model.tokenizer)
+        for source in (config, config.get_text_config(), model.tokenizer):
+            for token in _end_tokens(source):
+                if token in special and token < model.vocab_size:
+                    ends.append(token)
     model.eos_token_ids = tuple(dict.fromkeys(ends))
-    model.stop_strings = tuple(filter(None, as_list(getattr(settings, "stop_strings", None))))
 
-    values = {name: getattr(settings, name, None) for name in UNUSED_SETTINGS}
-    if unused := [
-        f"{n}={value}"
-        for n, value in values.items()
-        if value and (n, value) != ("repetition_penalty", 1)
-    ]:
-        notices.warning(
-            "%s comes with %.200s, which specbook does not apply.", model.name, ", ".join(unused)
-        )
+    stop_strings = as_list(getattr(settings, "stop_strings", None))
+    model.stop_strings = tuple(string for string in stop_strings if string)
+    _say_unused(model.name, settings)
+
+
+def _end_tokens(source: Any) -> list[int]:
+    return as_list(getattr(source, "eos_token_id", None))
+
+
+def _say_unused(name: str, settings: Any) -> None:
+    unused = []
+    for setting in UNUSED_SETTINGS:
+        value = getattr(settings, setting, None)
+        is_neutral = setting == "repetition_penalty" and value == 1
+        if value and not is_neutral:
+            unused.append(f"{setting}={value}")
+    if unused:
+        listed = ", ".join(unused)
+        notices.warning("%s comes with %.200s, which specbook does not apply.", name, listed)

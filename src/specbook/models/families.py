@@ -37,12 +37,16 @@ IMPLEMENTED: dict[str, object] = {
     "auto_map": None,
     "is_heterogeneous": False,
 }
-UNSTATED_CONTEXT = 2048
+LIMIT_NAMES = ("max_position_embeddings", "max_seq_len", "max_target_positions")
+"""What the families call the length of their context."""
+NO_LIMIT = 2**31 - 1
+"""The context of a model that has no positions to run out of, such as Mamba or BLOOM."""
 
 
 def why_not_ours(config: Any) -> str | None:
     """What keeps `Llama` from computing exactly what `config` describes. None if nothing does."""
-    if (family := FAMILIES.get(config.model_type)) is None:
+    family = FAMILIES.get(config.model_type)
+    if family is None:
         return f"it is a {config.model_type} model"
     if config.architectures not in (None, [family.architecture]):
         return f"it is a {' or '.join(config.architectures)}"
@@ -51,9 +55,12 @@ def why_not_ours(config: Any) -> str | None:
         return f"its positions are scaled by {rope.get('rope_type')}"
     if rope.get("partial_rotary_factor", 1) != 1:
         return "it rotates only part of each head"
-    usual = IMPLEMENTED | ({} if family.sliding_window else {"sliding_window": None})
-    changed = [name for name, value in usual.items() if getattr(config, name, value) != value]
-    return f"it sets {changed[0]}" if changed else None
+    for name, implemented in IMPLEMENTED.items():
+        if getattr(config, name, implemented) != implemented:
+            return f"it sets {name}"
+    if not family.sliding_window and getattr(config, "sliding_window", None) is not None:
+        return "it sets sliding_window"
+    return None
 
 
 def head_size(config: Any) -> int:
@@ -69,29 +76,64 @@ def windows(config: Any) -> list[int | None]:
 
 def rope_frequencies(config: Any) -> Tensor:
     """[head_size / 2]: how far each pair of a head turns for each position."""
-    rope, size = config.rope_parameters, head_size(config)
-    frequencies = 1 / rope["rope_theta"] ** (torch.arange(0, size, 2, dtype=torch.float32) / size)
+    rope = config.rope_parameters
+    size = head_size(config)
+    exponents = torch.arange(0, size, 2, dtype=torch.float32) / size
+    frequencies = 1 / rope["rope_theta"] ** exponents
     if rope["rope_type"] == "linear":
         return frequencies / rope["factor"]
     if rope["rope_type"] == "llama3":
         # A pair that turned many times in the old context stays as it is, and one that turned
         # few times is slowed by the factor. Those in between get a blend.
         turns = frequencies * rope["original_max_position_embeddings"] / (2 * math.pi)
-        few, many = rope["low_freq_factor"], rope["high_freq_factor"]
-        kept = (turns > many).float() if few == many else ((turns - few) / (many - few)).clamp(0, 1)
+        few = rope["low_freq_factor"]
+        many = rope["high_freq_factor"]
+        if few == many:
+            kept = (turns > many).float()
+        else:
+            share = (turns - few) / (many - few)
+            kept = share.clamp(0, 1)
         return torch.lerp(frequencies / rope["factor"], frequencies, kept)
     return frequencies
 
 
 def context_length(config: Any) -> int:
-    rope = getattr(config, "rope_parameters", None) or {}
-    if rope.get("rope_type") == "longrope":
-        # Past this length a pass changes its frequencies, so logits would depend on the draft.
-        return rope["original_max_position_embeddings"]
-    stated = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len"))
-    length = next((length for length in stated if length and length > 0), UNSTATED_CONTEXT)
-    # These two squeeze more positions into the angles that the model was trained on.
-    if rope.get("rope_type") in ("linear", "yarn"):
-        trained = rope.get("original_max_position_embeddings") or length
-        return max(length, int(trained * (rope.get("factor") or 1)))
+    """The longest text that we can run exactly."""
+    length = full_context_length(config)
+    # Past a certain length, these two choose their frequencies by the last position of a pass.
+    # A token's logits would then depend on how many guesses follow it.
+    for rope in _ropes(config):
+        if rope.get("rope_type") == "longrope":
+            length = min(length, rope["original_max_position_embeddings"])
+        if rope.get("rope_type") == "dynamic":
+            length = min(length, _stated_length(config))
     return length
+
+
+def full_context_length(config: Any) -> int:
+    """The longest text that the model was made for."""
+    stated = _stated_length(config)
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") not in ("linear", "yarn", "dynamic"):
+        return stated
+    # These squeeze more positions into the angles that the model was trained on. If the length of
+    # that training is given apart, the stated length may have the factor in it already.
+    original = getattr(config, "original_max_position_embeddings", None)
+    trained = original or rope.get("original_max_position_embeddings") or stated
+    factor = rope.get("factor") or 1
+    return max(stated, int(trained * factor))
+
+
+def _stated_length(config: Any) -> int:
+    for name in LIMIT_NAMES:
+        length = getattr(config, name, None)
+        if length and length > 0:
+            return length
+    return NO_LIMIT
+
+
+def _ropes(config: Any) -> list[dict[str, Any]]:
+    """The settings of its rotary positions. Some families have a set for each kind of layer."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    by_layer = [each for each in rope.values() if isinstance(each, dict)]
+    return by_layer or [rope]

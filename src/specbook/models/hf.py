@@ -5,18 +5,21 @@ as it does for our own Llama. `hybrid.py` adds recurrent layers, and any other m
 """
 
 import inspect
+import threading
 from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import AutoModelForCausalLM, PreTrainedModel, cache_utils
+from transformers import PreTrainedModel, cache_utils
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from specbook.backends.backend import BACKENDS
 from specbook.core import Cache, Layout, Model
-from specbook.models.checkpoint import Checkpoint
+from specbook.models.checkpoint import Checkpoint, reading
 from specbook.models.families import context_length
 from specbook.models.placement import Placement
+from specbook.models.tensors import ignored_tensors, quantised_tensors
 
 WITHOUT_WINDOWS = ("gpt2", "gpt_neox", "granitemoe", "llama")
 ONE_WINDOW = ("mistral", "mixtral", "phi3", "qwen3_moe")
@@ -30,7 +33,13 @@ STATELESS_LAYERS = {"mlp", "moe", "dummy"}
 
 
 class TransformersModel(Model):
-    """A `transformers` model behind our interface. The weights are shared, not copied."""
+    """A `transformers` model behind our interface. The weights are shared, not copied.
+
+    Attributes:
+        has_streams: Whether its layers pass on several states for each token, as Gemma 3n's do.
+    """
+
+    has_streams = False
 
     def __init__(self, module: Any, name: str, kernel: str = "portable") -> None:
         refuse_unsupported(module.config, name)
@@ -48,9 +57,8 @@ class TransformersModel(Model):
         )
         self.module = module.eval()
         # A wrapper, such as PEFT's or torch.compile's, takes **kwargs and hands them on.
-        inner = next(
-            (each for each in module.modules() if isinstance(each, PreTrainedModel)), module
-        )
+        models = (each for each in module.modules() if isinstance(each, PreTrainedModel))
+        inner = next(models, module)
         self.accepted_arguments = inspect.signature(inner.forward).parameters
         self.window = getattr(config, "sliding_window", None)
         self.takes_masks = (
@@ -74,41 +82,54 @@ class TransformersModel(Model):
     ) -> tuple[Tensor, Tensor]:
         if not layout.is_chain:
             self.check_trees()
-        layers = range(self.module.config.get_text_config().num_hidden_layers)
-        return self.run_module(
-            tokens, layout, [LentLayer(cache, layout, n) for n in layers], scored
-        )
+        depth = self.module.config.get_text_config().num_hidden_layers
+        layers = [LentLayer(cache, layout, layer) for layer in range(depth)]
+        return self.run_module(tokens, layout, layers, scored)
 
     def run_module(
         self, tokens: Tensor, layout: Layout, layers: list[Any], scored: int
     ) -> tuple[Tensor, Tensor]:
         """`compute`, given each layer's part of the cache in the form that the module expects."""
-        lent = cache_utils.Cache(layers=layers)
         # Recent versions of `transformers` renamed this argument.
         names = (name for name in ("cache", "cache_params") if name in self.accepted_arguments)
         cache_argument = next(names, "past_key_values")
-        optional = {"position_ids": layout.positions, "logits_to_keep": scored}
-        output = self.module(
-            input_ids=tokens,
-            # For a chain the model builds its own mask, with its own window or position bias.
-            attention_mask=None if layout.is_chain else self._masks(layout),
-            use_cache=True,
-            output_hidden_states=True,
-            **{cache_argument: lent},
-            **{name: value for name, value in optional.items() if name in self.accepted_arguments},
-        )
-        return output.logits[:, -scored:], output.hidden_states[-1]
+        arguments: dict[str, Any] = {"use_cache": True}
+        arguments[cache_argument] = cache_utils.Cache(layers=layers)
+        if "position_ids" in self.accepted_arguments:
+            arguments["position_ids"] = layout.positions
+        if "logits_to_keep" in self.accepted_arguments:
+            arguments["logits_to_keep"] = scored
+        # For a chain the model builds its own mask, with its own window or position bias.
+        arguments["attention_mask"] = None if layout.is_chain else self._masks(layout)
+        if self.has_streams:
+            output, hidden = self._run_to_merged_states(tokens, arguments)
+        else:
+            output = self.module(input_ids=tokens, output_hidden_states=True, **arguments)
+            hidden = output.hidden_states[-1]
+        return output.logits[:, -scored:], hidden
+
+    def _run_to_merged_states(
+        self, tokens: Tensor, arguments: dict[str, Any]
+    ) -> tuple[Any, Tensor]:
+        """The module reports its streams, but not the one state that its decoder makes of them."""
+        states = {}  # By thread, because another may be running the same module.
+
+        def keep(decoder: Any, inputs: Any, output: Any) -> None:
+            states[threading.get_ident()] = output.last_hidden_state
+
+        with self.module.get_decoder().register_forward_hook(keep):
+            output = self.module(input_ids=tokens, **arguments)
+        return output, states[threading.get_ident()]
 
     def _masks(self, layout: Layout) -> Tensor | dict[str, Tensor]:
         """`transformers` adds no window to a mask that it is given."""
         whole = layout.additive_mask(self.dtype)
-        near = layout.within(self.window).additive_mask(self.dtype) if self.window else whole
-        by_layer = self.module.config.get_text_config().model_type in WINDOW_BY_LAYER
-        return (
-            {"full_attention": whole, "sliding_attention": near}
-            if by_layer and self.window
-            else near
-        )
+        if not self.window:
+            return whole
+        near = layout.within(self.window).additive_mask(self.dtype)
+        if self.module.config.get_text_config().model_type in WINDOW_BY_LAYER:
+            return {"full_attention": whole, "sliding_attention": near}
+        return near
 
     @torch.no_grad()
     def embed(self, tokens: Tensor) -> Tensor:
@@ -142,15 +163,23 @@ class TransformersModel(Model):
         cache = Cache(len(text))
         try:
             whole = torch.tensor([text], device=self.device)
-            expected = self.module(input_ids=whole, use_cache=False).logits[0].float()
+            uncached = self.module(input_ids=whole, use_cache=False, output_hidden_states=True)
+            expected = uncached.logits[0].float()
+            self.has_streams = uncached.hidden_states[-1].ndim > 3
             before = self.forward(text[:2], cache).logits
             self.forward(text[:2], cache)
             cache.rollback(2)
-            got = torch.cat([before, self.forward(text[2:], cache).logits]).float()
-        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            after = self.forward(text[2:], cache).logits
+            got = torch.cat([before, after]).float()
+        except (MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:  # Each family that wants a cache of its own fails its own way.
             raise ValueError(f"{refusal}: it does not run on a key-value cache") from error
-        tolerance = (0.15 if self.dtype.itemsize == 2 else 1e-3) * expected.abs().max()
-        if not (cache.keys or cache.recurrent) or not (got - expected).abs().max() <= tolerance:
+        rounding = 0.15 if self.dtype.itemsize == 2 else 1e-3
+        tolerance = rounding * expected.abs().max()
+        uses_our_cache = bool(cache.keys or cache.recurrent)
+        agrees = (got - expected).abs().max() <= tolerance
+        if not (uses_our_cache and agrees):
             raise ValueError(f"{refusal}: tokens that were undone still change its logits")
         if self.takes_masks:
             # Three siblings push the last token's slot away from its position.
@@ -159,23 +188,65 @@ class TransformersModel(Model):
 
 
 def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Any:
-    """Let `transformers` read a checkpoint, and refuse one that it would fill in at random."""
-    module, report = AutoModelForCausalLM.from_pretrained(
-        checkpoint.source,
-        dtype=placement.dtype,
-        trust_remote_code=False,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    if faulty := sorted([*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]):
-        raise ValueError(f"{checkpoint.name} has missing or misshapen weights, such as {faulty[0]}")
+    """Let `transformers` read a checkpoint, and refuse one that it would read as another model."""
+    name = checkpoint.name
+    _refuse_foreign_quantisation(checkpoint)
+    settings = checkpoint.generation_settings
+    checkpoint.fetch_weights()
+    with reading(name, "weights"):
+        module, report = checkpoint.auto_class.from_pretrained(
+            checkpoint.folder,
+            dtype=placement.dtype,
+            generation_config=settings,
+            trust_remote_code=False,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    _refuse_misread(module, report, name)
     BACKENDS[placement.kernel].convert(module)
     return module.to(placement.device)
 
 
+def _refuse_foreign_quantisation(checkpoint: Checkpoint) -> None:
+    """`transformers` undoes the methods that it knows. Any other it reads as plain numbers."""
+    outer = getattr(checkpoint.config, "quantization_config", None)
+    inner = getattr(checkpoint.config.get_text_config(), "quantization_config", None)
+    declared = outer or inner
+    if declared:
+        method = declared.get("quant_method")
+        if method in AUTO_QUANTIZER_MAPPING or method == "bitsandbytes":  # Listed by its widths.
+            return
+        sign = f"its quant_method is {method}"
+    else:
+        quantised = quantised_tensors(checkpoint)
+        if not quantised:
+            return
+        sign = f"{quantised[0]} is stored as {checkpoint.tensors[quantised[0]].dtype}"
+    raise ValueError(
+        f"{checkpoint.name} is quantised for another engine ({sign}): load the original model"
+    )
+
+
+def _refuse_misread(module: Any, report: dict[str, Any], name: str) -> None:
+    """`transformers` makes up the weights that it misses, and drops those that it does not know."""
+    misshapen = [mismatch[0] for mismatch in report["mismatched_keys"]]
+    faulty = sorted([*report["missing_keys"], *misshapen])
+    if faulty:
+        raise ValueError(f"{name} has missing or misshapen weights, such as {faulty[0]}")
+    # A file may name its tensors from the base model, without the prefix.
+    read = {*module.state_dict(), *module.base_model.state_dict()}
+    ignored = ignored_tensors(report["unexpected_keys"], read)
+    if ignored:
+        raise ValueError(
+            f"{name} has weights that a {module.config.model_type} model would ignore, "
+            f"such as {ignored[0]}"
+        )
+
+
 def layer_kinds(config: Any) -> set[str]:
     text = config.get_text_config()
-    return set(getattr(text, "layer_types", None) or getattr(text, "layers_block_type", None) or ())
+    kinds = getattr(text, "layer_types", None) or getattr(text, "layers_block_type", None)
+    return set(kinds or ())
 
 
 def refuse_unsupported(config: Any, name: str) -> None:
@@ -183,7 +254,8 @@ def refuse_unsupported(config: Any, name: str) -> None:
     if config.is_encoder_decoder:
         raise ValueError(f"{name} ({config.model_type}) is an encoder-decoder, not a causal model")
     known = {"attention"} | KEY_VALUE_LAYERS | RECURRENT_LAYERS | STATELESS_LAYERS
-    if other_layers := layer_kinds(config) - known:
+    other_layers = layer_kinds(config) - known
+    if other_layers:
         raise ValueError(
             f"{name} ({config.model_type}) cannot be rolled back: its "
             f"{', '.join(sorted(other_layers))} layers keep a kind of state that we cannot save"
@@ -195,7 +267,9 @@ class LentLayer(cache_utils.DynamicLayer):
 
     def __init__(self, cache: Cache, layout: Layout, layer: int) -> None:
         super().__init__()
-        self.cache, self.layout, self.layer = cache, layout, layer
+        self.cache = cache
+        self.layout = layout
+        self.layer = layer
         self.length = layout.span - layout.slots.shape[1]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

@@ -14,13 +14,6 @@ from specbook.models.placement import Placement
 EMBEDDING, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
 
 
-def has_llama_tensors(checkpoint: Checkpoint) -> bool:
-    """Whether the checkpoint holds each tensor that `Llama` needs, in the right shape."""
-    has_output = OUTPUT in checkpoint.tensors or not checkpoint.config.tie_word_embeddings
-    stored = {name: tensor.shape for name, tensor in checkpoint.tensors.items()}
-    return llama_shapes(checkpoint.config, has_output).items() <= stored.items()
-
-
 def llama_shapes(config: Any, has_output: bool) -> dict[str, list[int]]:
     """The name and shape of each tensor. Without an output layer, the embedding serves as one."""
     width, inner = config.hidden_size, config.intermediate_size
