@@ -6,6 +6,7 @@ import torch
 
 from specbook.backends.backend import BACKENDS
 from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm
+from specbook.backends.quantised import widened
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.families import FAMILIES, context_length, head_size, rope_frequencies, windows
 from specbook.models.llama import Llama
@@ -67,7 +68,7 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
 
     def linear(*names: str, has_bias: bool = False) -> FrozenLinear:
         """One product with these matrices, stacked."""
-        parts = [checkpoint.read(f"{name}.weight") for name in names]
+        parts = [widened(checkpoint.read(f"{name}.weight")) for name in names]
         weight = parts[0] if len(parts) == 1 else torch.cat(parts)
         bias = None
         if has_bias:
@@ -97,7 +98,7 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
     if is_tied and isinstance(output, PortableLinear):  # Its weight can be shared.
         embedding = output.weight
     else:
-        embedding = checkpoint.read(EMBEDDING).to(device, copy=True)
+        embedding = widened(checkpoint.read(EMBEDDING)).to(device, copy=True)
     blocks = [block(layer) for layer in range(config.num_hidden_layers)]
 
     return Llama(
