@@ -45,6 +45,14 @@ def test_the_clock_has_no_say_in_a_seeded_text(make, kernel, texts_on_several_ma
     assert len(texts_on_several_machines(make, kernel)) == 1
 
 
-@pytest.mark.parametrize("name", ["auto", "a timed tree", "depth by load"])
+def test_a_timed_tree_has_five_nodes_when_there_is_a_seed(monkeypatch):
+    monkeypatch.setattr("specbook.drafters.model.measured_budget", lambda target, draft: 15)
+    model = sb.TableModel.random(4, 0)
+    drafter = sb.ModelDrafter(model, width=3, min_confidence=0)
+    sizes = [sb.generate(model, [0], drafter, seed=seed).rounds[1].drafted for seed in (None, 0)]
+    assert sizes == [15, 5]
+
+
+@pytest.mark.parametrize("name", ["auto", "depth by load"])
 def test_those_machines_differ_enough_to_show_it(name, texts_on_several_machines):
     assert len(texts_on_several_machines(BY_THE_CLOCK[name], "tuned", may_use_clock=True)) > 1

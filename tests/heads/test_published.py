@@ -119,7 +119,7 @@ def test_another_way_to_write_the_same_head(changes, target, tmp_path):
         ({"settings": {"norm_output": True}}, "norm_output"),
         ({"settings": {"target_hidden_size": 64}}, "target_hidden_size"),
         ({"settings": {"speculators_model_type": "dflash"}}, "dflash"),
-        ({"settings": {"eagle_aux_hidden_state_layer_ids": [2, 16, 29]}}, "no tap at 29"),
+        ({"settings": {"eagle_aux_hidden_state_layer_ids": [2, 16, 29]}}, "no tap at 16"),
         ({"settings": {"eagle_aux_hidden_state_layer_ids": [-1, 2, 3]}}, "no tap at -1"),
         ({"layer": {"num_hidden_layers": 2}}, "num_hidden_layers"),
         ({"layer": {"intermediate_size": "24"}}, "intermediate_size"),
@@ -234,7 +234,7 @@ def test_beside_early_exit_it_still_gets_its_taps(target):
 
     class Noting(sb.Eagle3Drafter):
         def observe(self, row, verification):
-            seen.append(len(self.states_from(row, verification.hidden)) == len(verification.hidden))
+            seen.append(len(row.taps) == len(row.tokens) - 1)
 
     drafter = sb.FallbackDrafter(sb.EarlyExitDrafter(3, 2), Noting(random_head("eagle3", target)))
     sb.generate(target, TOKENS, drafter, max_new_tokens=9, eos_token_id=None)

@@ -129,7 +129,7 @@ def test_a_prefix_is_reused_from_a_saved_state_or_not_at_all(module, is_later_tu
     with embeddings.register_forward_hook(lambda _, x, __: widths.append(x[0].numel())):
         tokens = sb.generate(model, prompt, max_new_tokens=8, cache=cache).tokens
     assert tokens == greedy(module, prompt, 8)
-    assert cache.reused + sum(widths) == len(prompt) + 7
+    assert cache.reused + sum(widths[1:]) == len(prompt) + 7  # The first checks the weights.
     assert (cache.reused >= len(PROMPT)) == is_later_turn
 
 

@@ -84,7 +84,8 @@ class ModelDrafter(GrowingDrafter):
         return call.state[self].score
 
     def observe(self, row: Row, verification: Verification) -> None:
-        row.call.state[self].keep_agreed(row)
+        if self in row.call.state:  # A wrapper may pass this on without ever having started us.
+            row.call.state[self].keep_agreed(row)
 
     def __repr__(self) -> str:
         nodes = None if self.times_its_budget else self.nodes
@@ -160,7 +161,7 @@ class DraftRunner:
 
     def keep_agreed(self, row: Row) -> None:
         """Keep the guesses that became text, so that the draft model need not read them again."""
-        slots = self.slots[row.index]
+        slots = self.slots.get(row.index)
         if not slots:  # It sat this round out.
             return
         agreed: Path = ()
