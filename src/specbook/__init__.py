@@ -9,6 +9,8 @@ from specbook.advisor.advise import advise
 from specbook.api.generate import generate, generate_batch, stream
 from specbook.api.prompt import chat, encode
 from specbook.api.result import Result
+from specbook.bench.race import race
+from specbook.bench.report import Report
 from specbook.core.acceptance import Verdict, accept_block, accept_greedy, accept_sampled
 from specbook.core.cache import Cache
 from specbook.core.chance import Chance
@@ -71,6 +73,7 @@ __all__ = [
     "Output",
     "PrefixCache",
     "RecyclingDrafter",
+    "Report",
     "Result",
     "Round",
     "Row",
@@ -92,6 +95,7 @@ __all__ = [
     "generate",
     "generate_batch",
     "load",
+    "race",
     "stream",
     "theory",
     "train_exit_adapter",

@@ -23,7 +23,8 @@ from specbook.advisor.trials import Workload, pass_curves, plain_answers
 from specbook.cli import main, pair
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.heads.file import save_head
-from specbook.timing import interleave
+from specbook.timing import racer
+from specbook.timing.contenders import MarkedRound
 from specbook.timing.intervals import Estimate
 from specbook.verify.divergence import Divergence
 from support import HEAD_DRAFTERS, byte_tokenizer, random_head, saved, tiny_module
@@ -43,12 +44,15 @@ def advice(models):
 
 @pytest.mark.parametrize("method", ["model", "ngram", "cascade", *HEAD_DRAFTERS])
 @pytest.mark.parametrize("ends_early", [False, True])
-def test_a_simulation_has_the_rounds_of_the_real_run(method, ends_early, models):
+@pytest.mark.parametrize("penalty", [1.0, 1.5])
+def test_a_simulation_has_the_rounds_of_the_real_run(method, ends_early, penalty, models):
     target, draft = models
     prompt = sb.encode(target, PROMPTS[0])
     if ends_early:
         target = replace(target, eos_token_ids=(sb.generate(target, prompt).tokens[30],))
-    (answer,) = plain_answers(Workload(target, 40), [prompt])
+    (answer,) = plain_answers(
+        Workload(target, 40, sb.Sampling(repetition_penalty=penalty)), [prompt]
+    )
     drafter = stand_in = {
         "model": sb.ModelDrafter(draft, 3),
         "ngram": sb.NGramDrafter(3),
@@ -56,10 +60,13 @@ def test_a_simulation_has_the_rounds_of_the_real_run(method, ends_early, models)
     }.get(method) or HEAD_DRAFTERS[method](random_head(method, target), width=[60, 2])
     if method == "model":
         stand_in = KnownGuesses(answer, guesses_of(draft, answer), 3)
-    real = sb.generate(target, prompt, drafter, max_new_tokens=40).rounds[1:]
+    real = sb.generate(
+        target, prompt, drafter, max_new_tokens=40, repetition_penalty=penalty
+    ).rounds[1:]
     counts = [(record.drafted, record.examined, record.accepted) for record in real]
     assert [each[:3] for each in simulate(target, stand_in, answer, 40)] == counts
-    assert sum(examined for _, examined, _ in counts) > 0
+    # The penalty keeps a text from repeating itself, which may leave lookup nothing to copy.
+    assert sum(examined for _, examined, _ in counts) > 0 or (method, penalty) == ("ngram", 1.5)
 
 
 def test_predictions_worked_by_hand():
@@ -78,11 +85,12 @@ def test_it_predicts_every_method_and_confirms_the_best(models, monkeypatch):
     raced = []
 
     def a_second_each(work, device):
-        raced.append(turns := work())
-        return turns, 1.0
+        step = work()
+        if step and isinstance(step.outcome, MarkedRound):
+            raced.append(step.outcome.record)
+        return step, 1.0
 
-    monkeypatch.setattr(interleave, "timed", a_second_each)
-    monkeypatch.setattr(trials, "timed", lambda work, device: (None, 1.0))
+    monkeypatch.setattr(racer, "timed", a_second_each)
     advice = sb.advise(models[0], PROMPTS[:1], models[1], max_new_tokens=12)
     assert {each.method for each in advice.predictions} >= {"model", "ngram"}
     best = max(advice.predictions, key=lambda each: each.speedup.value)
@@ -90,7 +98,7 @@ def test_it_predicts_every_method_and_confirms_the_best(models, monkeypatch):
     assert advice.confirmation.divergences == []
     # With every pass at a second, the race's speed-up is its tokens a round.
     assert advice.confirmation.measured == pytest.approx(best.tokens_per_round)
-    assert any(turn.record.drafted for turns in raced if turns for turn in turns)
+    assert any(record.drafted for record in raced)
 
 
 def test_each_prediction_lies_in_its_interval(models):
@@ -131,10 +139,11 @@ def test_the_costs_of_passes_keep_their_ratios_on_a_machine_that_drifts(monkeypa
     clock = itertools.count()
 
     def drifting(work, device):
-        (size,) = work.args
-        return None, (1 + 0.1 * (size - 1)) * 1.02 ** next(clock)
+        step = work()
+        size = step.outcome if step and isinstance(step.outcome, int) else 1
+        return step, (1 + 0.1 * (size - 1)) * 1.02 ** next(clock)
 
-    monkeypatch.setattr(trials, "timed", drifting)
+    monkeypatch.setattr(racer, "timed", drifting)
     target = sb.TableModel([0.5, 0.5])
     curve = pass_curves(
         {"target": target}, plain_answers(Workload(target, 4), [[0]]), sb.Sampling()
@@ -146,7 +155,7 @@ def test_the_costs_of_passes_keep_their_ratios_on_a_machine_that_drifts(monkeypa
 @pytest.mark.parametrize(("tokens", "seconds", "turns"), [(4, 60, 3), (640, 60, 40), (640, -1, 3)])
 def test_a_full_sample_times_each_pass_many_times(tokens, seconds, turns, monkeypatch):
     sizes = []
-    monkeypatch.setattr(trials, "timed", lambda work, _: (sizes.extend(work.args), 1.0))
+    monkeypatch.setattr(trials._PassTimer, "_run", lambda self, size: sizes.append(size))
     monkeypatch.setattr(trials, "TIMING_SECONDS", seconds)
     answer = Transcript([0], [0] * tokens, 1.0, torch.empty(0))
     pass_curves({"target": sb.TableModel([0.5, 0.5])}, [answer], sb.Sampling())
@@ -154,29 +163,29 @@ def test_a_full_sample_times_each_pass_many_times(tokens, seconds, turns, monkey
 
 
 def test_no_prompt_is_charged_for_allocating_the_cache(models, monkeypatch):
-    allocated, real = [], trials.interleave
+    allocated = []
+    real = trials.passes_of
 
-    def watched(jobs):
-        allocated.append(len(jobs["plain"].call.cache.keys))
-        lanes = real(jobs)
-        allocated.append(len(jobs["plain"].call.cache.keys))
-        return lanes
+    def watched(job):
+        allocated.append(len(job.call.cache.keys))
+        return real(job)
 
-    monkeypatch.setattr(trials, "interleave", watched)
+    monkeypatch.setattr(trials, "passes_of", watched)
     answers = plain_answers(Workload(models[0], 5), [[1, 2], [3]])
-    assert allocated[0] == allocated[1] > 0
+    assert min(allocated) == len(models[0].blocks)
     solo = [sb.generate(models[0], each.prompt, max_new_tokens=5).tokens for each in answers]
     assert [each.tokens for each in answers] == solo
 
 
 @pytest.mark.parametrize("method", ["known guesses", "chain", "tree", "ngram"])
-def test_a_sampled_simulation_keeps_as_many_guesses_as_real_rounds_do(method):
+@pytest.mark.parametrize("cuts", [{}, {"top_k": 2, "min_p": 0.3, "repetition_penalty": 2.0}])
+def test_a_sampled_simulation_keeps_as_many_guesses_as_real_rounds_do(method, cuts):
     target, draft = sb.TableModel.random(4, 0), sb.TableModel.random(4, 1)
     drafter = {"tree": sb.ModelDrafter(draft, width=[2, 1]), "ngram": sb.NGramDrafter(2)}.get(
         method, sb.ModelDrafter(draft, 2)
     )
-    prompts, work = [[n % 4] for n in range(60)], Workload(target, 40, sb.Sampling(0.8))
-    real = sb.generate_batch(target, prompts, drafter, max_new_tokens=40, temperature=0.8, seed=99)
+    prompts, work = [[n % 4] for n in range(60)], Workload(target, 40, sb.Sampling(0.8, **cuts))
+    real = sb.generate_batch(target, prompts, drafter, seed=99, **work.options)
     simulated = []
     for answer in plain_answers(work, prompts):
         known = KnownGuesses(answer, guesses_of(draft, answer), 2)
@@ -197,6 +206,7 @@ def test_sampled_advice_says_so_and_hands_off_sampled_drafts(models):
     ("options", "named"),
     [
         ({"temperature": -1}, "temperature"),
+        ({"top_p": 2}, "top_p"),
         ({"drafters": [sb.NGramDrafter()]}, "dict"),
         ({"drafters": {"ngram": sb.NGramDrafter()}}, "no built-in method"),
         ({"drafters": {"mine": sb.NGramDrafter}}, "mine"),
@@ -205,6 +215,28 @@ def test_sampled_advice_says_so_and_hands_off_sampled_drafts(models):
 def test_a_bad_argument_is_named(options, named):
     with pytest.raises(ValueError, match=named):
         sb.advise(sb.TableModel([0.5, 0.5]), [[0]], **options)
+
+
+def test_the_sampling_settings_reach_the_text_the_file_and_the_engines(models, tmp_path):
+    settings = {"temperature": 0.7, "top_k": 9, "top_p": 0.9, "min_p": 0.1}
+    settings["repetition_penalty"] = 1.2
+    advice = sb.advise(models[0], PROMPTS, models[1], max_new_tokens=8, **settings)
+    advice = with_outcome(advice, 1.5, 1.4)
+    assert "0.7, top-k 9, top-p 0.9, min-p 0.1, repetition penalty 1.2" in advice.as_text()
+    (tmp_path / "advice.json").write_text(advice.to_json())
+    assert sb.Advice.read(tmp_path / "advice.json").sampling == settings
+
+    transformers, vllm, sglang, llama_cpp = advice.engines
+    assert "top_k=9, top_p=0.9, min_p=0.1, repetition_penalty=1.2" in transformers.settings
+    assert json.dumps(settings) in vllm.note
+    assert json.dumps(settings) in sglang.note
+    assert '"top_k": 9, "top_p": 0.9, "min_p": 0.1' in llama_cpp.note
+    assert '"repeat_penalty": 1.2' in llama_cpp.note
+
+
+def test_a_prediction_from_one_prompt_is_saved_as_valid_json(advice):
+    saved = json.loads(advice.to_json(), parse_constant=pytest.fail)
+    assert saved["predictions"][0]["speedup_interval"] is None
 
 
 def test_advice_comes_back_from_its_file(advice, tmp_path):

@@ -1,18 +1,16 @@
 """The rule that turns races into a verdict, under a clock whose true speeds we choose."""
 
-import math
 import random
 
 import pytest
 
 import specbook as sb
-from specbook.advisor import trials
 from specbook.advisor.advise import confirm
 from specbook.advisor.forecast import Candidate, Curve
 from specbook.advisor.simulation import SimulatedRound, Transcript
 from specbook.advisor.trials import Workload
-from specbook.timing import interleave, intervals
-from specbook.timing.intervals import ratio_of_totals, student_t
+from specbook.timing import racer
+from specbook.timing.contenders import MarkedRound
 
 TARGET = sb.TableModel([0.9, 0.1])
 PROMPTS = [[int(bit) for bit in f"{number:04b}"] for number in range(12)]
@@ -29,7 +27,8 @@ class Costing(sb.Drafter):
         self.cost, self.prompts = cost, []
 
     def start(self, row, prompt_pass):
-        self.prompts.append(row.tokens[:-1])
+        if row.tokens[:-1] not in self.prompts:  # A warm-up reads the same prompt first.
+            self.prompts.append(row.tokens[:-1])
         row.state[self] = self.cost(row.tokens[:-1])
 
     def propose(self, row, budget):
@@ -41,15 +40,17 @@ class Costing(sb.Drafter):
 def clock(monkeypatch):
     def timed(work, device):
         Costing.running = 1.0
-        turns = work()
-        tokens = sum(turn.record.emitted for turn in turns or ())
+        step = work()
+        if step is None or step.outcome is None:  # The end, or a plain step of the pass timer.
+            return step, 1.0
+        if isinstance(step.outcome, int):  # A bare pass of so many tokens.
+            return step, float(step.outcome) ** 2
         # The built-in lookup has no price of its own, so it is made to lose.
-        is_lookup = Costing.running == 1.0 and turns and turns[0].record.drafted
-        return turns, tokens * Costing.running * (3 if is_lookup else 1)
+        has_drafted = isinstance(step.outcome, MarkedRound) and step.outcome.record.drafted
+        is_lookup = Costing.running == 1.0 and has_drafted
+        return step, step.progress * Costing.running * (3 if is_lookup else 1)
 
-    monkeypatch.setattr(interleave, "timed", timed)
-    monkeypatch.setattr(trials, "timed", lambda work, device: (None, float(work.args[0]) ** 2))
-    monkeypatch.setattr(intervals, "RESAMPLES", 40)
+    monkeypatch.setattr(racer, "timed", timed)
 
 
 def verdicts(cost, prompts):
@@ -82,7 +83,7 @@ def advice_on(**drafters):
 
 def test_the_race_is_on_prompts_that_had_no_part_in_the_choice(clock):
     advice = advice_on(mine=(drafter := Costing(lambda _: 0.5)))
-    predicting, confirming = drafter.prompts[1:7], drafter.prompts[8:]  # Each has a warm-up.
+    predicting, confirming = drafter.prompts[:6], drafter.prompts[6:]
     assert sorted(predicting + confirming) == PROMPTS
     assert advice.recommended == ("mine", 1, pytest.approx(9 / 5))
     assert advice.confirmation.predicted == pytest.approx(9 / 5)
@@ -106,7 +107,7 @@ def test_a_prompt_that_comes_twice_is_measured_once(clock):
 
 
 def test_the_runner_up_gets_its_turn_when_the_winner_fails(clock):
-    lucky = Costing(lambda _: 0.2 if len(lucky.prompts) <= 7 else 1.5)
+    lucky = Costing(lambda _: 0.2 if len(lucky.prompts) <= 6 else 1.5)
     advice = advice_on(lucky=lucky, steady=Costing(lambda _: 0.6))
     assert advice.recommended.method == "steady"
     assert [(race.method, race.verdict) for race in advice.other_races] == [("lucky", "off")]
@@ -135,12 +136,3 @@ def test_under_sampling_both_sides_write_equally_many_tokens(clock):
     )
     assert advice.confirmation.method == "same"
     assert advice.confirmation.interval == pytest.approx((1, 1), abs=1e-3)
-
-
-def test_the_interval_worked_by_hand():
-    # Leaving either pair out gives 1 or 4, so the logarithm's standard error is log 2.
-    value, low, high = ratio_of_totals([(4, 1), (1, 1)])
-    assert (value, math.log(high / value), low * high) == pytest.approx(
-        (2.5, 12.706 * math.log(2), 2.5**2)
-    )
-    assert [student_t(n) for n in (5, 10, 30)] == pytest.approx([2.571, 2.228, 2.042], abs=0.004)

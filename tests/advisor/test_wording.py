@@ -11,7 +11,7 @@ import specbook as sb
 from specbook.advisor.findings import Confirmation, Prediction
 from specbook.advisor.handoff import METHODS
 from specbook.cli.drafters import Choice
-from specbook.heads.file import shipped_path
+from specbook.heads.file import shipped_paths
 from specbook.timing.intervals import Estimate
 
 STORED = sb.Advice.read(Path(__file__).with_name("version_1") / "advice.json")
@@ -36,9 +36,9 @@ def drafter_flag(advice):
 @pytest.mark.parametrize("method", ["auto", *METHODS[1:]])
 def test_the_drafter_flag_parses_as_it_is_printed(method, tmp_path):
     head = tmp_path / "it's my head=1:2.safetensors"
-    has_head = shipped_path(method).exists()
+    has_head = bool(shipped_paths(method))
     if has_head:
-        head.write_bytes(shipped_path(method).read_bytes())
+        head.write_bytes(shipped_paths(method)[0].read_bytes())
     choice = Choice.parse(drafter_flag(advice_for({method: 2.0}, head=str(head))))
     ((_, settings),) = choice.parts
     assert settings.get("k") == (None if method == "auto" else 3)

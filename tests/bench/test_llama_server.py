@@ -59,7 +59,7 @@ def test_it_is_raced_on_the_same_prompts_and_lengths(server, tiny_pair, tmp_path
         (run.prompt, 5, None) for run in ours
     ]
     asked = [request for path, request in server.requests if path == "/completion"]
-    assert [len(request["prompt"]) for request in asked[1:]] == [r.prompt_tokens for r in ours]
+    assert [len(request["prompt"]) for request in asked[1::2]] == [r.prompt_tokens for r in ours]
     assert {(request["cache_prompt"], request["temperature"]) for request in asked} == {(False, 0)}
     printed = capsys.readouterr().out
     assert "build b1, serving tiny.gguf" in printed

@@ -1,4 +1,6 @@
 import json
+import math
+import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -6,19 +8,31 @@ from pathlib import Path
 import pytest
 
 import specbook as sb
-from specbook.bench.methods import Request, run_benchmark
 from specbook.bench.report import Report
-from specbook.bench.runs import Counts, Run
+from specbook.bench.runs import Run
 from specbook.cli.bench import open_report
 from specbook.prompts.tasks import task_prompts
-from specbook.verify.divergence import Divergence
 from support import Proposing, saying
 
 RUNS = [
-    Run("plain", "code", "a", 5, 10, 10.0, Counts(10, 0, 0, 0), None),
-    Run("model", "code", "a", 5, 10, 2.5, Counts(3, 8, 8, 7), None),
-    Run("plain", "chat", "b", 5, 20, 20.0, Counts(20, 0, 0, 0), None),
-    Run("model", "chat", "b", 5, 20, 17.5, Counts(12, 30, 12, 8), Divergence(3, 0.01, "rounding")),
+    Run("plain", "code", "a", 5, 10, 10.0, 10, 0, 0, 0),
+    Run("model", "code", "a", 5, 10, 2.5, 3, 8, 8, 7),
+    Run("plain", "chat", "b", 5, 20, 20.0, 20, 0, 0, 0),
+    Run(
+        "model",
+        "chat",
+        "b",
+        5,
+        20,
+        17.5,
+        12,
+        30,
+        12,
+        8,
+        differs_at=3,
+        margin=0.01,
+        verdict="rounding",
+    ),
 ]
 VERSION_1 = Path(__file__).parent / "version_1"
 REPORT = replace(Report.read(VERSION_1 / "bench.json"), runs=RUNS)
@@ -34,27 +48,37 @@ def test_figures_are_totals_over_totals():
         "runs": 2,
     }
     assert REPORT.speedup("model", task="code") == 4
-    assert REPORT.interval("model") == pytest.approx((20 / 17.5, 4))
+    # Leaving either prompt out gives 20 / 17.5 or 4, which are 3.5 times apart.
+    margin = math.exp(12.7062 * math.log(3.5) / 2)
+    assert REPORT.interval("model") == pytest.approx((1.5 / margin, 1.5 * margin), rel=1e-4)
+
+
+def test_repeats_of_a_prompt_do_not_narrow_the_interval():
+    repeated = replace(REPORT, runs=RUNS * 5)
+    assert repeated.interval("model") == pytest.approx(REPORT.interval("model"))
 
 
 @pytest.mark.parametrize(
     ("name", "line"),
     [
-        ("bench", "| draft model           | 8.81     | 1.58× (1.49 to 1.68)    | 2.91 "),
-        ("bench_users", "| depth 1                | 49.8 | 85.4 | 127.4 |"),
-        ("bench_passes", "| SmolLM2 1.7B     | float32   | eager | 153.1 | 167.7 |"),
+        ("bench", "| draft model | 8.81 | 1.58× ("),
+        ("bench_users", "| depth 1 | 49.8 | 85.4 | 127.4 |"),
+        ("bench_passes", "| SmolLM2 1.7B | float32 | eager | 153.1 | 167.7 |"),
     ],
 )
 def test_a_report_of_format_version_1_opens_whole(name, line):
     file = VERSION_1 / f"{name}.json"
     report = open_report(file)
-    assert line in report.as_text()
-    assert len(report.runs) == len(json.loads(file.read_bytes())["runs"])
+    assert line in re.sub(" +", " ", report.as_text())
+    stored = json.loads(file.read_bytes())["runs"]
+    saved = json.loads(report.to_json(include_private=True))["runs"]
+    for before, after in zip(stored, saved, strict=True):
+        assert after.items() >= before.items()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_saved_report_opens_whole(tmp_path, encoding):
-    (tmp_path / "report.json").write_text(REPORT.to_json(), encoding=encoding, newline="\r\n")
+    (tmp_path / "report.json").write_text(REPORT.to_json(True), encoding=encoding, newline="\r\n")
     assert Report.read(tmp_path / "report.json") == REPORT
 
 
@@ -65,7 +89,7 @@ def test_a_saved_report_opens_whole(tmp_path, encoding):
         ("{}", "no 'format_version'"),
         (json.dumps({"format_version": 1, "kind": "users"}), "measures users"),
         ("[]", "not a benchmark report"),
-        (REPORT.to_json().replace('"method": "plain"', '"method": "Plain"', 1), "but 1 of 'plain'"),
+        (REPORT.to_json().replace('"method": "plain"', '"method": "Plain"', 1), "same prompts"),
         (REPORT.to_json()[:200], "not a benchmark report"),
     ],
 )
@@ -82,7 +106,7 @@ def test_the_benchmark_notices_a_method_that_changes_the_text():
         return sb.Draft()
 
     target, drafters = saying("abcdefgh")[0], {"tampering": Proposing(tampering)}
-    ((plain, tampered),) = run_benchmark(target, drafters, [Request("chat", "?", [0])], 4)
+    plain, tampered = sb.race(target, [[0]], drafters, max_new_tokens=4).runs
     assert plain.divergence is None
     assert (tampered.divergence.index, tampered.divergence.verdict) == (1, "fault")
 

@@ -5,7 +5,6 @@ from specbook.bench.survey import measure_overlap, measure_trace, measure_trial
 from specbook.bench.survey_record import DEPTHS, TEMPERATURES, recorded_survey
 from specbook.prompts.tasks import TaskPrompt, task_prompts
 from specbook.timing import clock
-from specbook.timing.intervals import pooled_mean
 from specbook.timing.overhead import count_operations
 from support import byte_tokenizer
 
@@ -71,12 +70,6 @@ def test_the_recorded_survey_covers_its_prompts_and_agrees_with_itself():
         for k in filter(None, DEPTHS):
             implied = len(trial.trace.tokens) / rounds_implied_by(trial.trace.matches, k)
             assert trial.tokens_per_round[str(k)] == pytest.approx(implied)
-
-
-def test_an_interval_resamples_whole_prompts():
-    assert pooled_mean([[1, 0]] * 20) == (0.5, 0.5, 0.5)
-    value, low, high = pooled_mean([[1, 1], [0, 0], []] * 10)
-    assert (value, low, high) == pytest.approx((0.5, 0.3, 0.7), abs=0.051)
 
 
 def test_operations_are_counted(pair):

@@ -9,7 +9,7 @@ import pytest
 import specbook as sb
 from specbook.api import chat_template
 from specbook.cli import main, pair
-from specbook.heads.file import load_head
+from specbook.drafters.kinds import load_head
 from support import byte_tokenizer
 
 TEMPLATE = """{% for tool in tools or [] %}[{{ tool.name }}]{% endfor %}{{ tone }}

@@ -98,6 +98,10 @@ def test_bench_prints_nothing_but_json_when_no_file_is_named(models, capsys):
         (["bench", "--scratch", "--users"], "takes no --scratch"),
         (["bench", "--scratch", "--random-weights"], "takes no --scratch"),
         (["bench", "--temperature", "-1"], "--temperature"),
+        (["bench", "--top-k", "0"], "top_k"),
+        (["bench", "--users", "--top-p", "0.9"], "takes no --top-p"),
+        (["bench", "--scratch", "--repetition-penalty", "1.2"], "--scratch races greedy"),
+        (["advise", "--prompts", "absent", "--min-p", "2"], "min_p"),
         (["bench", "--json", "no/such/folder/report.json"], "cannot write"),
         (["bench", "--show", "no-such-report.json"], "no-such-report.json"),
     ],
@@ -146,6 +150,17 @@ def test_bench_takes_a_file_a_temperature_and_a_longer_context(models, tmp_path,
     for run in report["runs"]:
         assert run["prompt_tokens"] > 100
         assert sum(run["split"].values()) == pytest.approx(run["seconds"])
+
+
+@pytest.mark.parametrize("command", ["bench", "advise"])
+def test_the_sampling_flags_reach_the_report(command, models, tmp_path, capsys):
+    file = tmp_path / "mine.txt"
+    file.write_text("Hi\nHo\n")
+    flags = ["--temperature", "0.7", "--top-k", "5", "--top-p", "0.9", "--min-p", "0.1"]
+    flags += ["--repetition-penalty", "1.2", "--prompts", str(file)]
+    assert main([command, *models, *flags]) == 0
+    wanted = "temperature 0.7, top-k 5, top-p 0.9, min-p 0.1, repetition penalty 1.2"
+    assert wanted in capsys.readouterr().out
 
 
 def test_bench_under_load_keeps_every_row_busy_and_saves_what_it_shows(models, tmp_path, capsys):

@@ -16,8 +16,9 @@ from specbook.bench.recording import RECORDED
 from specbook.bench.report import Report
 from specbook.bench.report_file import check_report_file
 from specbook.cli import main, selfcheck
+from specbook.drafters.kinds import load_head
 from specbook.heads.export import export_head
-from specbook.heads.file import load_head, save_head
+from specbook.heads.file import save_head
 from specbook.verify.selfcheck import Finding
 from support import random_head
 
@@ -138,6 +139,18 @@ def test_a_benchmark_names_no_prompt_or_folder_unless_asked(tiny_pair, tmp_path,
     name = "mtp:path=head.safetensors,k=2"
     assert shared.methods == ["plain", name, f"{name} (2)"]
     assert [run.prompt for run in shared.select("plain")] == ["prompt 1", "prompt 2"]
+
+
+@pytest.mark.parametrize("category", ["qa", "code", None])
+def test_a_prompt_is_private_whatever_its_category(category, tiny_pair, tmp_path, capsys):
+    prompts = tmp_path / "prompts.jsonl"
+    prompts.write_text(json.dumps({"turns": ["a secret"], "category": category}))
+    command = ["bench", "--target", str(tiny_pair[0]), "--prompts", str(prompts), "--json"]
+    command += ["--kernel", "portable", "--max-new-tokens", "4", "--drafter", "ngram"]
+    assert main(command) == 0
+    printed = capsys.readouterr()
+    assert "secret" not in printed.out + printed.err
+    assert {run["task"] for run in json.loads(printed.out)["runs"]} == {category or "yours"}
 
 
 def test_a_benchmark_under_load_names_no_folder():

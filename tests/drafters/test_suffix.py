@@ -4,7 +4,6 @@ import pytest
 
 import specbook as sb
 from specbook.bench.load import measure_load
-from specbook.bench.methods import Request, run_benchmark
 from support import reciting
 
 VOCAB = 40
@@ -66,9 +65,10 @@ def test_a_drafter_that_remembers_is_exact(drafter):
 
 
 def test_a_benchmark_never_lets_it_see_an_answer_before_timing_it():
-    target, requests = reciting(list(range(2, 30)), VOCAB), [Request("", "", [n]) for n in (0, 1)]
-    turns = run_benchmark(target, {"suffix": sb.SuffixDrafter()}, requests, 20, repeats=2)
-    assert [runs[1].counts.accepted > 0 for runs in turns] == [False, False, True, True]
+    target = reciting(list(range(2, 30)), VOCAB)
+    drafters = {"suffix": sb.SuffixDrafter()}
+    report = sb.race(target, [[0], [1]], drafters, max_new_tokens=20, repeats=2)
+    assert [run.accepted > 0 for run in report.select("suffix")] == [False, False, True, True]
 
 
 def test_nor_does_a_benchmark_under_load():

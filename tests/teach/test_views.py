@@ -3,13 +3,12 @@ import itertools
 
 import matplotlib.pyplot as plt
 import pytest
-import torch
 
 import specbook as sb
 from specbook import teach
-from specbook.teach import runs, views
+from specbook.teach import views
 from specbook.teach.explorers import embed
-from specbook.timing import interleave
+from specbook.timing import racer
 from support import saying
 
 HOSTILE = "<script>$x$ `code`"
@@ -96,23 +95,20 @@ def test_watch_redraws_after_every_round(shown):
     assert len(run.round_seconds) == len(run.result.rounds) == 3
 
 
-@pytest.mark.parametrize(("device", "wanted"), [("cpu", ([0], 4)), ("cuda", ([0, 1, 2], 40))])
-def test_a_warm_up_is_short_on_a_cpu_and_the_whole_run_on_a_gpu(monkeypatch, device, wanted):
-    target, calls = saying("abcde")[0], []
-    target.device = torch.device(device)
-
-    def generate(target, prompt, drafter, max_new_tokens):
-        calls.append((prompt, max_new_tokens))
-
-    monkeypatch.setattr(runs, "generate", generate)
-    teach.warm_up(target, [0, 1, 2], max_new_tokens=40)
-    assert calls == [wanted]
+def test_a_warm_up_on_a_cpu_is_short_and_teaches_a_drafter_nothing():
+    target = saying("abcdefghijklmnop")[0]
+    lengths = []
+    drafter = sb.SuffixDrafter()
+    drafter.propose = lambda row, budget: lengths.append(len(row.tokens)) or sb.Draft()
+    teach.warm_up(target, [0] * 9, drafter, max_new_tokens=40)
+    assert lengths == [5, 6, 7]
+    assert len(drafter.memory) == 0
 
 
 def test_a_race_is_fair_on_a_machine_that_keeps_slowing_down(monkeypatch):
     target, count = saying("abcdefghijklmnopqrstuvwxy")
     slower_and_slower = itertools.count(1)
-    monkeypatch.setattr(interleave, "timed", lambda work, device: (work(), next(slower_and_slower)))
+    monkeypatch.setattr(racer, "timed", lambda work, device: (work(), next(slower_and_slower)))
     drafters = {"perfect": sb.ModelDrafter(target, 1), "idle": sb.ModelDrafter(target, 0)}
     runs = teach.race(target, [0], drafters, count)
     assert {run.result.text for run in runs.values()} == {"abcdefghijklmnopqrstuvwxy"}

@@ -6,7 +6,6 @@ import torch
 from specbook.backends.cuda import acceptance
 from specbook.bench import pass_report
 from specbook.bench.pass_report import PassReport, PassRun
-from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli import bench_passes, main
 from specbook.core.cache import Cache
 from specbook.models import random_llama
@@ -46,7 +45,7 @@ def test_a_report_holds_the_findings_and_the_passes_and_opens_again(two_checks, 
     file = tmp_path / "card.json"
     assert main(["selfcheck", "--device", "cpu", "--report", str(file)]) == 1
     assert json.loads(file.read_text())["format_version"] == 1
-    report = SelfcheckReport.read(file)
+    report = PassReport.read(file)
     assert report.verdict == "1 of 2 checks passed."
     assert report.predicted_speedups(0.75, "float32", "eager")[0] == 1
     capsys.readouterr()
@@ -57,7 +56,7 @@ def test_a_report_holds_the_findings_and_the_passes_and_opens_again(two_checks, 
 def test_the_findings_are_saved_even_if_the_pair_does_not_fit(two_checks, tmp_path, monkeypatch):
     monkeypatch.setattr(bench_passes, "LARGE", bench_passes.SMALL._replace(parameters=10**15))
     main(["selfcheck", "--device", "cpu", "--report", str(tmp_path / "card.json")])
-    text = SelfcheckReport.read(tmp_path / "card.json").as_text()
+    text = PassReport.read(tmp_path / "card.json").as_text()
     assert "1 of 2 checks passed" in text and "No pass was timed: the pair needs" in text
 
 

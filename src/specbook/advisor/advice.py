@@ -1,6 +1,7 @@
 """What `advise` returns: its findings, with their report and their JSON file."""
 
 import json
+import math
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -32,9 +33,11 @@ class Advice(Findings):
         content |= {"verdict": advice.verdict, "recommended": advice.recommended._asdict()}
         content |= asdict(advice)
         for entry, prediction in zip(content["predictions"], advice.predictions, strict=True):
-            entry["speedup"], *entry["speedup_interval"] = prediction.speedup
-        engines = [engine._asdict() for engine in advice.engines]
-        return json.dumps(content | {"engines": engines}, indent=1) + "\n"
+            entry["speedup"] = prediction.speedup.value
+            entry["speedup_interval"] = prediction.speedup.interval
+        content["engines"] = [engine._asdict() for engine in advice.engines]
+        # A setting may be one of NumPy's numbers.
+        return json.dumps(content, indent=1, default=lambda number: number.item()) + "\n"
 
     @classmethod
     def read(cls, path: str | Path) -> "Advice":
@@ -67,8 +70,9 @@ class Advice(Findings):
         return wording.as_html(self)
 
 
-def _read_prediction(speedup: float, speedup_interval: list[float], **rest: Any) -> Prediction:
-    return Prediction(speedup=Estimate(speedup, *speedup_interval), **rest)
+def _read_prediction(speedup: float, speedup_interval: Any, **rest: Any) -> Prediction:
+    low, high = speedup_interval or (0.0, math.inf)
+    return Prediction(speedup=Estimate(speedup, low, high), **rest)
 
 
 def _read_race(divergences: list[Any], interval: Any = None, **rest: Any) -> Confirmation:

@@ -16,7 +16,7 @@ from specbook.advisor.forecast import (
     predicted_speedup,
 )
 from specbook.advisor.handoff import METHODS
-from specbook.advisor.race import measured_speedup, race, verdict_on
+from specbook.advisor.race import measured_speedup, run_heats, verdict_on
 from specbook.advisor.trials import Workload, pass_curves, plain_answers
 from specbook.api.job import make_job
 from specbook.api.prompt import Tools
@@ -49,6 +49,10 @@ def advise(
     progress: Tell | None = None,
     column: str | None = None,
     temperature: float = 0.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    repetition_penalty: float = 1.0,
     drafters: Mapping[str, Drafter] | None = None,
     tools: Tools | None = None,
     chat_template_kwargs: Mapping[str, Any] | None = None,
@@ -63,24 +67,31 @@ def advise(
         progress: Called with a line of text as each step begins, as `print` can be.
         column: The field of the file that holds the prompts, if that is not plain.
         temperature: What the answers will be sampled at. 0 is greedy.
+        top_k, top_p, min_p, repetition_penalty: The other sampling settings, as in `generate`.
         drafters: Drafters of your own to consider, by name.
         tools: What the model may call, for every prompt. A file's records can have their own.
         chat_template_kwargs: The chat template's own settings, for every prompt.
     """
-    tell, limit = progress or str, whole_number("max_new_tokens", max_new_tokens, at_least=2)
-    work = Workload(target, limit, Sampling(temperature))
+    tell = progress or str
+    limit = whole_number("max_new_tokens", max_new_tokens, at_least=2)
+    work = Workload(target, limit, Sampling(temperature, top_k, top_p, repetition_penalty, min_p))
     whole_number("sample", sample, at_least=1)
     make_job(target, [], None if draft is None else ModelDrafter(draft, 1))  # Checks the pair.
-    heads, own = _head_drafter(target, head), _own_drafters(target, drafters)
+    heads = _head_drafter(target, head)
+    own = _own_drafters(target, drafters)
     everything = entries_in(prompts, column, tools, chat_template_kwargs)
     chosen = _sample_of(target, everything, sample)
     # The best of many predictions owes something to luck, so other prompts have to confirm it.
-    predicting, confirming = chosen[: len(chosen) // 2] or chosen, chosen[len(chosen) // 2 :]
+    half = len(chosen) // 2
+    predicting = chosen[:half] or chosen
+    confirming = chosen[half:]
 
     tell(f"Writing plain answers to {len(predicting)} of {len(everything)} prompts ...")
     answers = plain_answers(work, predicting)
     tell("Timing passes ...")
-    models = {"target": target} | ({"draft": draft} if draft else {})
+    models = {"target": target}
+    if draft:
+        models["draft"] = draft
     curves = pass_curves(models, answers, work.sampling)
     curve = curves["target"]
     tell("Simulating each method on those answers ...")
@@ -93,12 +104,15 @@ def advise(
 
     predictions = {each: _prediction(each, curve) for each in candidates}
     confirmations = list(confirm(work, finalists(predictions), confirming, curve, tell))
-    deciding = confirmations[-1 if confirmations[-1].verdict == "on" else 0]
-    family = {deciding.method, "model" if deciding.method == "auto" else None}
+    is_won = confirmations[-1].verdict == "on"
+    deciding = confirmations[-1] if is_won else confirmations[0]
+    family = {deciding.method}
+    if deciding.method == "auto":  # Under load, its draft model can go on alone.
+        family.add("model")
     return Advice(
         target=target.source or target.name,
         draft=(draft.source or draft.name) if draft else None,
-        head=UNSAVED_HEAD if isinstance(head, Head) else None if head is None else str(head),
+        head=_name_of(head),
         hardware=machine.hardware(target.device),
         versions=machine.versions(),
         prompts=len(everything),
@@ -109,6 +123,10 @@ def advise(
         confirmation=deciding,
         last_load=last_gainful_load([each for each in candidates if each.method in family], curve),
         temperature=float(temperature),
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        repetition_penalty=repetition_penalty,
         vocab_sizes={name: model.vocab_size for name, model in models.items()},
         other_races=[each for each in confirmations if each is not deciding],
     )
@@ -117,8 +135,10 @@ def advise(
 def finalists(predictions: Mapping[Candidate, Prediction]) -> list[Candidate]:
     """The best prediction, and the best for any other method if that might be worthwhile."""
     best, *rest = sorted(predictions, key=lambda each: -predictions[each].speedup.value)
-    others = (each for each in rest if each.method != best.method)
-    return [best, *[each for each in others if predictions[each].speedup.high >= WORTHWHILE][:1]]
+    for other in rest:
+        if other.method != best.method and predictions[other].speedup.high >= WORTHWHILE:
+            return [best, other]
+    return [best]
 
 
 def confirm(
@@ -131,17 +151,18 @@ def confirm(
     """Race `candidates` in turn against plain decoding, until one wins."""
     for candidate in candidates:
         tell(f"Confirming {candidate.method} on {len(prompts)} of the prompts ...")
-        heats = race(work, candidate.drafter, prompts)
+        heats = run_heats(work, candidate.drafter, prompts)
         measured = measured_speedup(heats)
+        simulated = candidate.on([heat.answer for heat in heats])
         found = Confirmation(
             candidate.method,
             candidate.k,
             len(prompts),
-            predicted=predicted_speedup(candidate.on([h.answer for h in heats]), curve).value,
+            predicted=predicted_speedup(simulated, curve).value,
             measured=measured.value,
             divergences=[heat.divergence for heat in heats if heat.divergence],
             verdict=verdict_on(measured),
-            interval=measured[1:] if len(prompts) > 1 else None,
+            interval=measured.interval,
         )
         yield found
         if found.verdict == "on":
@@ -157,6 +178,12 @@ def _prediction(candidate: Candidate, curve: Curve) -> Prediction:
         predicted_speedup(candidate, curve),
         last_gainful_load([candidate], curve),
     )
+
+
+def _name_of(head: str | Path | Head | None) -> str | None:
+    if isinstance(head, Head):
+        return UNSAVED_HEAD
+    return None if head is None else str(head)
 
 
 def _own_drafters(target: Model, drafters: Mapping[str, Drafter] | None) -> Mapping[str, Drafter]:
@@ -180,7 +207,9 @@ def _sample_of(target: Model, entries: list[Entry], most: int) -> list[list[int]
     chosen: list[list[int]] = []
     for entry in drawn:
         ids = entry.as_request(target).encode(target)
-        if len(chosen) < max(most / 2, 3) or sum(map(len, chosen)) < most * USUAL_PROMPT_TOKENS:
+        are_too_few = len(chosen) < max(most / 2, 3)
+        has_time = sum(map(len, chosen)) < most * USUAL_PROMPT_TOKENS
+        if are_too_few or has_time:
             chosen.append(ids)
     return chosen
 

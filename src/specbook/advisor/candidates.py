@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from statistics import fmean
 
 from specbook.advisor.forecast import Candidate, Curve
-from specbook.advisor.race import race
+from specbook.advisor.race import Heat, run_heats
 from specbook.advisor.simulation import (
     KnownGuesses,
     SimulatedRound,
@@ -44,15 +45,21 @@ def model_candidates(
     known: dict[tuple[int, ...], tuple[list[int], float]] = {}  # Every depth shares these.
 
     def replay(k: int, answer: Transcript) -> list[SimulatedRound]:
-        if (text := (*answer.prompt, *answer.tokens)) not in known:
+        text = (*answer.prompt, *answer.tokens)
+        if text not in known:
             prefill = partial(guesses_of, draft, answer._replace(tokens=answer.tokens[:1]))
-            known[text] = guesses_of(draft, answer), timed(prefill, draft.device)[1]
+            guesses = guesses_of(draft, answer)
+            _, prompt_seconds = timed(prefill, draft.device)
+            known[text] = (guesses, prompt_seconds)
         guesses, prompt_seconds = known[text]
         rounds = simulate(work.target, KnownGuesses(answer, guesses, k), answer, work.limit)
-        return [  # Its first round also pays for reading the prompt.
-            each._replace(draft_seconds=each.drafted * curve[1] + prompt_seconds * (n == 0))
-            for n, each in enumerate(rounds)
-        ]
+        priced: list[SimulatedRound] = []
+        for each in rounds:
+            seconds = each.drafted * curve[1]
+            if not priced:  # Its first round also pays for reading the prompt.
+                seconds += prompt_seconds
+            priced.append(each._replace(draft_seconds=seconds))
+        return priced
 
     for k in DEPTHS:
         yield _simulated(work, "model", ModelDrafter(draft, k), answers, curve, partial(replay, k))
@@ -65,22 +72,28 @@ def own_candidate(
     work: Workload, name: str, drafter: Drafter, prompts: Sequence[list[int]], curve: Curve
 ) -> Candidate:
     """A reader's drafter may use anything that the target computes, so it is run for real."""
-    heats = race(work, drafter, prompts)
-    steps = [each.seconds for heat in heats for each in heat.plain.passes[1:]] or [curve[1]]
-    drift = curve[1] * len(steps) / sum(steps)  # The machine's speed now, against the curve's.
-    answers, rounds = [], []
+    heats = run_heats(work, drafter, prompts)
+    steps = [seconds for heat in heats for seconds in heat.plain.round_seconds[1:]]
+    # The machine's speed now, against its speed when the curve was timed.
+    drift = curve[1] / fmean(steps) if steps else 1.0
+    answers = []
+    rounds = []
     for heat in heats:
         answers.append(heat.answer._replace(prompt_seconds=drift * heat.answer.prompt_seconds))
-        prefill, *later = heat.ours.passes
-        starting, priced = prefill.seconds - heat.answer.prompt_seconds, []
-        for n, ((turn,), seconds, _) in enumerate(later):
-            record, seconds = turn.record, drift * (seconds + starting * (n == 0))
-            drafting = seconds - along(curve, 1 + record.drafted)
-            priced.append(
-                SimulatedRound(record.drafted, record.examined, record.accepted, drafting)
-            )
-        rounds.append(priced)
+        rounds.append(_priced_rounds(heat, curve, drift))
     return Candidate(name, drafter.max_nodes, drafter, answers, rounds)
+
+
+def _priced_rounds(heat: Heat, curve: Curve, drift: float) -> list[SimulatedRound]:
+    """Real rounds, with all their time beyond the target's pass put down to drafting."""
+    ours = heat.ours
+    priced: list[SimulatedRound] = []
+    for record, seconds in zip(ours.result.rounds[1:], ours.round_seconds[1:], strict=True):
+        if not priced:  # Its first round also pays for what the drafter did in the prefill.
+            seconds += ours.first_token_seconds - heat.plain.first_token_seconds
+        drafting = drift * seconds - along(curve, 1 + record.drafted)
+        priced.append(SimulatedRound(record.drafted, record.examined, record.accepted, drafting))
+    return priced
 
 
 def _simulated(

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from specbook.advisor.forecast import LOADS, WORTHWHILE, Curve
 from specbook.advisor.handoff import LARGEST_VOCAB_GAP, METHODS, EngineSettings, engine_settings
 from specbook.advisor.race import Verdict
+from specbook.bench.recording import SAMPLING_SETTINGS
 from specbook.timing.intervals import Estimate
 from specbook.verify.divergence import Divergence
 
@@ -81,6 +82,15 @@ class Findings:
     temperature: float = 0.0
     other_races: list[Confirmation] = field(default_factory=list)
     vocab_sizes: dict[str, int] = field(default_factory=dict)
+    top_k: int | None = None
+    top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float = 1.0
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The sampling settings that it is for, as keywords of `generate`."""
+        return {name: getattr(self, name) for name in SAMPLING_SETTINGS}
 
     @property
     def races(self) -> list[Confirmation]:
@@ -117,7 +127,8 @@ class Findings:
         """What `engines` is for: the winner, or else the best method that they have too."""
         winner = self.recommended
         if winner.method in METHODS:  # So is "none", which has no prediction.
-            return next((e for e in self.predictions if (e.method, e.k) == winner[:2]), None)
+            by_choice = {(each.method, each.k): each for each in self.predictions}
+            return by_choice.get((winner.method, winner.k))
         return next((each for each in self._worthwhile if each.method in METHODS), None)
 
     @property
@@ -149,14 +160,15 @@ class Findings:
         return sorted(standing, key=lambda each: each.speedup.value, reverse=True)
 
     def _settings_for(self, chosen: Prediction) -> dict[str, EngineSettings]:
+        gains_at_any_load = chosen.last_load == LOADS[-1]
         settings = engine_settings(
             chosen.method,
             chosen.k,
             self.target,
             self.draft,
-            last_load=None if chosen.last_load == LOADS[-1] else chosen.last_load or 1,
-            temperature=self.temperature,
+            last_load=None if gains_at_any_load else chosen.last_load or 1,
             head=self.head,
+            **self.sampling,
         )
         return {each.engine: each for each in settings}
 

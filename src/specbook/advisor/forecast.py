@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 
 from specbook.advisor.simulation import SimulatedRound, Transcript
 from specbook.core import Drafter
-from specbook.timing.intervals import Estimate, bootstrap
+from specbook.timing.intervals import Estimate, ratio_of_totals
 from specbook.timing.passes import along
 
 Curve = dict[int, float]
@@ -57,7 +56,8 @@ class Candidate:
         slowing = users if shared is None else along(shared, users) / along(shared, 1)
         # Among other users a row adds its own tokens to the pass, and they add the usual number.
         rounds = self.rounds[answer]
-        others = (users - 1) * (1 + sum(each.drafted for each in rounds) / max(len(rounds), 1))
+        usual_guesses = sum(each.drafted for each in rounds) / max(len(rounds), 1)
+        others = (users - 1) * (1 + usual_guesses)
         return sum(
             slowing * each.draft_seconds + along(curve, 1 + each.drafted + others)
             for each in rounds
@@ -66,14 +66,12 @@ class Candidate:
 
 def predicted_speedup(candidate: Candidate, curve: Curve) -> Estimate:
     """For one user, prefill included."""
-    pairs = [
-        (
-            answer.prompt_seconds + (len(answer.tokens) - 1) * curve[1],
-            answer.prompt_seconds + candidate.round_seconds(n, curve),
-        )
-        for n, answer in enumerate(candidate.answers)
-    ]
-    return bootstrap(pairs, lambda drawn: sum(p for p, _ in drawn) / sum(s for _, s in drawn))
+    pairs = []
+    for number, answer in enumerate(candidate.answers):
+        plain = (len(answer.tokens) - 1) * curve[1]
+        drafted = candidate.round_seconds(number, curve)
+        pairs.append((answer.prompt_seconds + plain, answer.prompt_seconds + drafted))
+    return ratio_of_totals(pairs)
 
 
 def last_gainful_load(candidates: Sequence[Candidate], curve: Curve) -> int | None:
@@ -86,5 +84,9 @@ def last_gainful_load(candidates: Sequence[Candidate], curve: Curve) -> int | No
         )
         return later_tokens * along(curve, users) > WORTHWHILE * seconds
 
-    gainful = takewhile(lambda users: any(gains(each, users) for each in candidates), LOADS)
-    return max(gainful, default=None)
+    last = None
+    for users in LOADS:
+        if not any(gains(candidate, users) for candidate in candidates):
+            break
+        last = users
+    return last

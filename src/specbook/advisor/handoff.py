@@ -6,9 +6,10 @@ Each engine's name carries the version whose source its flags were checked again
 import json
 import shlex
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from specbook.core.arguments import real_number, whole_number
+from specbook.core import Sampling
+from specbook.core.arguments import whole_number
 
 METHODS = ("none", "model", "ngram", "eagle3", "mtp", "block", "medusa")
 
@@ -42,7 +43,7 @@ class _Choice(NamedTuple):
     target: str
     draft: str
     last_load: int | None
-    temperature: float
+    sampling: Sampling
     export: str
 
 
@@ -53,14 +54,14 @@ def engine_settings(
     draft: str | None = None,
     *,
     last_load: int | None = None,
-    temperature: float = 0.0,
     head: str | None = None,
+    **sampling: Any,
 ) -> list[EngineSettings]:
     """Each engine's settings for drafting a chain of `k` guesses by `method`.
 
     `target` and `draft` are Hub ids or folders, and only the method "model" uses `draft`.
     `last_load` is the most simultaneous users at which speculation still gained. `head` is
-    where an EAGLE-3 head is, or None for the one that ships.
+    where an EAGLE-3 head is, or None for the one that ships. `sampling` is as in `generate`.
     """
     if method not in METHODS:
         raise ValueError(f"method must be one of {', '.join(METHODS)}, not {method!r}")
@@ -72,7 +73,7 @@ def engine_settings(
         _model_name("target", target),
         _model_name("draft", draft) if method == "model" else "",
         None if last_load is None else whole_number("last_load", last_load, at_least=1),
-        real_number("temperature", temperature),
+        Sampling(**sampling),
         f"{shlex.join(export)}\n" if method == "eagle3" else "",
     )
     writers = {
@@ -127,8 +128,13 @@ def _transformers(choice: _Choice) -> tuple[str, str]:
             f"{OUR_HEADS}. If the target has a DFlash drafter that transformers can load, pass it "
             'as assistant_model with speculation_type="dflash", which this project has not run.'
         )
-    # Left alone, it would take top-k and top-p from the checkpoint, or keep only 50 tokens.
-    sampled = f"do_sample=True, temperature={choice.temperature}, top_k=0, top_p=1.0"
+    sampling = choice.sampling
+    keywords: dict[str, Any] = {"do_sample": not sampling.greedy}
+    if not sampling.greedy:
+        # Left alone, it would take top-k and top-p from the checkpoint, or keep only 50 tokens.
+        keywords |= {"temperature": float(sampling.temperature), "top_k": 0, "top_p": 1.0}
+    keywords |= _cuts_and_penalty(sampling)
+    spelled_out = ", ".join(f"{name}={value}" for name, value in keywords.items())
     lines = [
         "from transformers import AutoModelForCausalLM, AutoTokenizer",
         "",
@@ -138,7 +144,7 @@ def _transformers(choice: _Choice) -> tuple[str, str]:
         'inputs = tokenizer("Once upon a time", return_tensors="pt").to(target.device)',
         "output = target.generate(",
         f"    **inputs, {option}, max_new_tokens=64,",
-        f"    {sampled if choice.temperature else 'do_sample=False'},",
+        f"    {spelled_out},",
         ")",
         "print(tokenizer.decode(output[0]))",
     ]
@@ -156,18 +162,22 @@ def _vllm(choice: _Choice) -> tuple[str, str]:
     }
     config, note = by_method[choice.method]
     config["num_speculative_tokens"] = choice.k
-    if choice.temperature and choice.method != "ngram":
+    if choice.sampling.temperature and choice.method != "ngram":
         # Left alone, the draft takes its favourite, which a sampling target keeps less often.
         config["draft_sample_method"] = "probabilistic"
     load = ""
-    if last := choice.last_load:
+    last = choice.last_load
+    if last:
         # Rows are first batch size, last, and depth. The final row holds for all larger batches.
         schedule = [[1, last, choice.k], [last + 1, last + 1, 0]]
         config["num_speculative_tokens_per_batch_size"] = schedule
         load = f"The schedule stops drafting above {_users(last)}."
     as_json = json.dumps(config, ensure_ascii=False)
     command = _command(["vllm", "serve", choice.target], ["--speculative-config", as_json])
-    return choice.export + command, _sentences(note, load, NOT_RUN)
+    request = _request(choice.sampling)
+    if "min_p" in _cuts_and_penalty(choice.sampling):
+        request += " vLLM 0.29 refuses min_p while it speculates, so check that yours takes it."
+    return choice.export + command, _sentences(note, load, request, NOT_RUN)
 
 
 def _sglang(choice: _Choice) -> tuple[str, str]:
@@ -181,23 +191,33 @@ def _sglang(choice: _Choice) -> tuple[str, str]:
     }[choice.method]
     flags["num-draft-tokens"] = str(choice.k + 1)  # It counts the target's newest token too.
     lines = [[f"--speculative-{name}", value] for name, value in flags.items()]
-    if choice.temperature and choice.method in ("eagle3", "mtp"):  # The others refuse this flag.
+    if choice.sampling.temperature and choice.method in (
+        "eagle3",
+        "mtp",
+    ):  # The others refuse this flag.
         lines.append(["--speculative-use-rejection-sampling"])
-    elif choice.temperature and choice.method == "model":
+    elif choice.sampling.temperature and choice.method == "model":
         note = "Its draft model cannot sample, so expect a lower acceptance than ours."
     command = _command(["sglang", "serve", "--model-path", choice.target], *lines)
     cap = "Speculation caps it at 48 requests at once, unless you set --max-running-requests."
-    return choice.export + command, _sentences(note, cap, _load_warning(choice), NOT_RUN)
+    request = _request(choice.sampling)
+    return choice.export + command, _sentences(note, cap, _load_warning(choice), request, NOT_RUN)
 
 
 def _llama_cpp(choice: _Choice) -> tuple[str, str]:
     chain = {"draft-n-max": str(choice.k)}
-    if choice.temperature and choice.method in ("model", "mtp"):  # The others cannot sample.
+    if choice.sampling.temperature and choice.method in (
+        "model",
+        "mtp",
+    ):  # The others cannot sample.
         chain["draft-sampling"] = "probabilistic"
     # It drafts nothing if the match is longer than the draft, as its usual 12 would be.
     lookup = {"ngram-simple-size-n": str(min(3, choice.k)), "ngram-simple-size-m": str(choice.k)}
     convert = "First convert the target to target.gguf"
-    beside = f"{convert}, and {{}} to draft.gguf with --target-model-dir.".format
+
+    def beside(drafter: str) -> str:
+        return f"{convert}, and {drafter} to draft.gguf with --target-model-dir."
+
     dflash = f"{OUR_HEADS}. {beside('a DFlash drafter that was trained for it')}"
     drafting = {"draft-model": "draft.gguf", **chain}
     flags, note = {
@@ -208,10 +228,50 @@ def _llama_cpp(choice: _Choice) -> tuple[str, str]:
         "block": ({"type": "draft-dflash", **drafting}, f"{dflash} {NOT_RUN}"),
     }[choice.method]
     lines = [[f"--spec-{name}", value] for name, value in flags.items()]
-    if choice.temperature and choice.method == "eagle3":
+    if choice.sampling.temperature and choice.method == "eagle3":
         note = _sentences(note, "Its head cannot sample, so expect a lower acceptance than ours.")
     command = _command(["llama-server", "--model", "target.gguf"], *lines)
-    return choice.export + command, _sentences(note, _load_warning(choice))
+    request = _llama_cpp_request(choice.sampling)
+    return choice.export + command, _sentences(note, _load_warning(choice), request)
+
+
+def _cuts_and_penalty(sampling: Sampling) -> dict[str, Any]:
+    """The settings other than the temperature that change the text."""
+    settings: dict[str, Any] = {}
+    if not sampling.greedy:
+        if sampling.top_k:
+            settings["top_k"] = int(sampling.top_k)
+        if sampling.top_p:
+            settings["top_p"] = float(sampling.top_p)
+        if sampling.min_p:
+            settings["min_p"] = float(sampling.min_p)
+    if sampling.repetition_penalty != 1:
+        settings["repetition_penalty"] = float(sampling.repetition_penalty)
+    return settings
+
+
+def _request(sampling: Sampling) -> str:
+    """A server takes its sampling settings from each request."""
+    settings = _cuts_and_penalty(sampling)
+    if not settings:
+        return ""
+    fields = {"temperature": float(sampling.temperature), **settings}
+    return f"Send {json.dumps(fields)} with each request."
+
+
+def _llama_cpp_request(sampling: Sampling) -> str:
+    settings = _cuts_and_penalty(sampling)
+    if not settings:
+        return ""
+    # Left alone, it makes cuts of its own, and applies the temperature after them.
+    fields = {"temperature": float(sampling.temperature), "top_k": 0, "top_p": 1.0, "min_p": 0.0}
+    settings = fields | settings
+    settings["samplers"] = ["penalties", "temperature", "top_k", "top_p", "min_p"]
+    window = ""
+    if "repetition_penalty" in settings:
+        settings["repeat_penalty"] = settings.pop("repetition_penalty")
+        window = "Our penalty covers the whole text, so raise repeat_last_n to match."
+    return _sentences(f"Send {json.dumps(settings)} with each request.", window)
 
 
 def _command(*lines: list[str]) -> str:

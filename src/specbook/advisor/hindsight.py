@@ -21,7 +21,8 @@ class Hindsight(SeededChance):
 
     def __init__(self, text: list[int], target_probs: Tensor, seed: int) -> None:
         super().__init__(seed)
-        self.text, self.target_probs = text, target_probs
+        self.text = text
+        self.target_probs = target_probs
         self.wanted: tuple[int, Tensor] | None = None
 
     def guess_after(self, history: Sequence[int]) -> None:
@@ -33,7 +34,8 @@ class Hindsight(SeededChance):
     def categorical(self, probs: Tensor) -> int:
         if self.wanted is None:
             return super().categorical(probs)
-        token, target_probs = self.wanted[0], self.wanted[1].to(probs)
+        token, target_probs = self.wanted
+        target_probs = target_probs.to(probs)
         if self.bernoulli(float(probs[token] / target_probs[token])):
             self.wanted = None  # No later sibling is judged.
             return token

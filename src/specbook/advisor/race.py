@@ -1,70 +1,70 @@
 """The confirming race, and the rule that turns its times into a verdict."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Literal, NamedTuple
 
 from specbook.advisor.forecast import WORTHWHILE
 from specbook.advisor.simulation import Transcript
 from specbook.advisor.trials import Recorder, Workload
-from specbook.api.job import make_job
 from specbook.core import Drafter
 from specbook.drafters.policy.fallback import FallbackDrafter
-from specbook.timing.interleave import Lane, interleave
+from specbook.timing.contenders import writing
 from specbook.timing.intervals import Estimate, ratio_of_totals
+from specbook.timing.racer import race
+from specbook.timing.timeline import Timeline
 from specbook.verify.divergence import Divergence, first_divergence
 
 Verdict = Literal["on", "off", "too close to call"]
-WARM_UP_TOKENS = 8
 
 
 class Heat(NamedTuple):
-    """One prompt, answered in turns by plain decoding and with a drafter."""
+    """One prompt, answered by plain decoding and with a drafter, a pass at a time."""
 
-    plain: Lane
-    ours: Lane
+    plain: Timeline
+    ours: Timeline
     answer: Transcript
     divergence: Divergence | None
 
 
-def race(work: Workload, drafter: Drafter, prompts: Sequence[list[int]]) -> list[Heat]:
-    # A GPU records its graphs in the warm-up, which so has to meet every size of cache.
-    is_graphed = work.target.stays_on_device
-    for prompt in prompts if is_graphed else prompts[:1]:
-        _heat(work if is_graphed else work._replace(limit=WARM_UP_TOKENS), drafter, prompt, seed=0)
+def run_heats(work: Workload, drafter: Drafter, prompts: Sequence[list[int]]) -> list[Heat]:
     return [_heat(work, drafter, prompt, seed) for seed, prompt in enumerate(prompts)]
 
 
 def _heat(work: Workload, drafter: Drafter, prompt: list[int], seed: int) -> Heat:
-    target, limit, sampling = work
-    recorder = Recorder()
-    job = partial(
-        make_job,
-        target,
-        [prompt],
-        max_new_tokens=limit,
-        temperature=sampling.temperature,
-        seed=seed,
-        may_use_clock=True,
-    )
+    target = work.target
+    is_greedy = work.sampling.greedy
+    options = work.options
+    options |= {"seed": seed, "may_use_clock": True}
+    # Dry, or a drafter that remembers would know these answers the next time that it is timed.
+    options["is_dry_run"] = True
     # Sampled texts differ. To compare equal work, plain decoding writes as many tokens as we do.
-    jobs = {
-        # Dry, or a drafter that remembers would know these answers the next time that it is timed.
-        "ours": job(FallbackDrafter(drafter, recorder), is_dry_run=True),
-        "plain": job(eos_token_id="model" if sampling.greedy else None),
+    plain_ending = "model" if is_greedy else None
+    pacemaker = None if is_greedy else "ours"
+
+    recorder = Recorder()
+    contenders = {
+        "ours": writing(target, prompt, FallbackDrafter(drafter, recorder), **options),
+        "plain": writing(target, prompt, None, eos_token_id=plain_ending, **options),
     }
-    lanes = interleave(jobs, pacemaker=None if sampling.greedy else "ours")
-    plain, ours = (lanes[name].texts()[0] for name in ("plain", "ours"))
-    answer = recorder.transcript(prompt, ours, lanes["plain"].passes[0].seconds)
-    divergence = first_divergence(target, prompt, plain, ours) if sampling.greedy else None
-    return Heat(lanes["plain"], lanes["ours"], answer, divergence)
+    lanes = race(contenders, target.device, pacemaker=pacemaker)
+    plain = Timeline.of(lanes["plain"], target)
+    ours = Timeline.of(lanes["ours"], target)
+
+    tokens = ours.result.tokens
+    answer = recorder.transcript(prompt, tokens, plain.first_token_seconds)
+    divergence = None
+    if is_greedy:
+        divergence = first_divergence(target, prompt, plain.result.tokens, tokens)
+    return Heat(plain, ours, answer, divergence)
 
 
 def measured_speedup(heats: Sequence[Heat]) -> Estimate:
     """Plain decoding's time over ours. Where rounding parted two texts, it is for equal lengths."""
-    return ratio_of_totals(
-        [(h.plain.seconds * h.ours.tokens / h.plain.tokens, h.ours.seconds) for h in heats]
-    )
+    pairs = []
+    for heat in heats:
+        plain_seconds = len(heat.ours.result.tokens) / heat.plain.tokens_per_second
+        pairs.append((plain_seconds, heat.ours.seconds))
+    return ratio_of_totals(pairs)
 
 
 def verdict_on(speedup: Estimate) -> Verdict:

@@ -28,7 +28,7 @@ class Transcript(NamedTuple):
 
     Attributes:
         hidden: [prompt + tokens - 1, width], the target's states along them, for heads to read.
-        probs: [tokens, vocab], what each token was drawn from at `temperature`. None if greedy.
+        probs: [tokens, vocab], what each token was drawn from, under `sampling`. None if greedy.
     """
 
     prompt: list[int]
@@ -36,7 +36,7 @@ class Transcript(NamedTuple):
     prompt_seconds: float
     hidden: Tensor
     probs: Tensor | None = None
-    temperature: float = 0.0
+    sampling: Sampling = Sampling()
 
     def hindsight(self) -> Hindsight | None:
         text = self.prompt + self.tokens
@@ -59,11 +59,13 @@ def simulate(
     """The rounds of a `drafter` that reads only the text and the target's states."""
     if len(answer.tokens) == 1:
         return []
-    row = make_job(target, [answer.prompt], drafter, max_new_tokens=limit).row(0, 0)
+    settings = vars(answer.sampling)
+    job = make_job(target, [answer.prompt], drafter, max_new_tokens=limit, **settings)
+    row = job.row(request=0, index=0)
     hindsight = answer.hindsight()
     if hindsight:
         row.chance = hindsight
-        row.sampling = WatchedSampling(answer.temperature, watcher=hindsight.guess_after)
+        row.sampling = WatchedSampling(**settings, watcher=hindsight.guess_after)
         row.call.picker = HOST
 
     text = answer.prompt + answer.tokens
@@ -104,7 +106,8 @@ def path_along(draft: Draft, wanted: Sequence[int]) -> list[int]:
     path: list[int] = []
     for token in wanted:
         children = draft.children(path[-1] if path else ROOT)
-        if not (matches := [node for node in children if draft.tokens[node] == token]):
+        matches = [node for node in children if draft.tokens[node] == token]
+        if not matches:
             break
         path.append(matches[0])
     return path
@@ -118,7 +121,9 @@ class KnownGuesses(Drafter):
     """
 
     def __init__(self, answer: Transcript, guesses: Sequence[int], k: int) -> None:
-        self.guesses, self.max_nodes = [*answer.prompt, *guesses, *[0] * k], k
+        past_the_end = [0] * k
+        self.guesses = [*answer.prompt, *guesses, *past_the_end]
+        self.max_nodes = k
 
     def propose(self, row: Row, budget: int) -> Draft:
         return Draft.chain(self.guesses[len(row.tokens) :][:budget])
@@ -128,15 +133,26 @@ class KnownGuesses(Drafter):
 def guesses_of(draft: Model, answer: Transcript) -> list[int]:
     """The token that `draft` would guess in the place of each of the answer's."""
     text = (answer.prompt + answer.tokens[:-1])[: draft.context_length]
-    if (scored := len(text) - len(answer.prompt) + 1) < 1:
+    scored = len(text) - len(answer.prompt) + 1
+    if scored < 1:
         return []
     known = [token if token < draft.vocab_size else 0 for token in text]
     logits = draft.forward(known, scored=scored).logits
-    if (hindsight := answer.hindsight()) is None:
-        return logits.argmax(-1).tolist()
-    surplus = hindsight.target_probs.shape[1] - draft.vocab_size
-    guesses, sampling = [], Sampling(answer.temperature)
-    for place, each in enumerate(functional.pad(logits, (0, surplus), value=-torch.inf)):
-        hindsight.guess_after(text[: len(answer.prompt) + place])
-        guesses.append(hindsight.categorical(sampling.probs(each)))
+
+    # Tokens that only the target knows get logits too, which rule them out.
+    width = max(draft.vocab_size, max(text) + 1)
+    if answer.probs is not None:
+        width = answer.probs.shape[1]
+    logits = functional.pad(logits, (0, width - draft.vocab_size), value=-torch.inf)
+
+    hindsight = answer.hindsight()
+    guesses = []
+    for place, each in enumerate(logits):
+        history = text[: len(answer.prompt) + place]
+        draft_probs = answer.sampling.probs(each, history)
+        if hindsight is None:
+            guesses.append(int(draft_probs.argmax()))
+        else:
+            hindsight.guess_after(history)
+            guesses.append(hindsight.categorical(draft_probs))
     return guesses

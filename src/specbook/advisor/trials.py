@@ -1,26 +1,29 @@
 """What the advisor measures before it predicts: plain answers, and the cost of a pass."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from statistics import fmean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from specbook.advisor.forecast import Curve
 from specbook.advisor.simulation import Transcript
-from specbook.api.job import make_job
-from specbook.core import Model, Output, Row, Sampling, Verification
+from specbook.api.result import Result
+from specbook.core import Call, Model, Output, Row, Sampling, Verification
 from specbook.core.chance import SeededChance
 from specbook.core.drafter import NoDrafter
-from specbook.timing.clock import timed
-from specbook.timing.interleave import interleave
+from specbook.timing.contenders import job_for, passes_of, rounds_by_request
 from specbook.timing.passes import cache_bytes_per_token, pass_runner
+from specbook.timing.racer import Lane, Lap, Step, race
 
 SIZES = (1, 2, 3, 4, 5, 6, 7, 8, 12, 24, 48)
 CACHE_BYTES = 10**9
-FEWEST_TURNS, TOKENS_A_TURN, TIMING_SECONDS = 3, 16, 60
+FEWEST_TURNS = 3
+TOKENS_A_TURN = 16
+TIMING_SECONDS = 60
 
 
 class Workload(NamedTuple):
@@ -30,11 +33,16 @@ class Workload(NamedTuple):
     limit: int
     sampling: Sampling = Sampling()
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """The same, as keywords of `generate`."""
+        return {"max_new_tokens": self.limit, **vars(self.sampling)}
+
 
 class Recorder(NoDrafter):
-    """Guesses nothing, and keeps what the target computed along each text."""
+    """Guesses nothing, and keeps what the target computed along each text of the latest call."""
 
-    def __init__(self) -> None:
+    def before_prefill(self, call: Call) -> None:
         self.passes: dict[Row, list[Output]] = {}
 
     def start(self, row: Row, prompt_pass: Output) -> None:
@@ -42,36 +50,59 @@ class Recorder(NoDrafter):
 
     def observe(self, row: Row, verification: Verification) -> None:
         kept = [0, *(node + 1 for node in verification.path)]
-        logits = verification.logits[[] if row.call.sampling.greedy else kept]
-        self.passes[row].append(Output(logits, verification.hidden[kept]))
+        # Logits are large, and a greedy answer can be simulated without them.
+        scored = [] if row.sampling.greedy else kept
+        self.passes[row].append(Output(verification.logits[scored], verification.hidden[kept]))
 
     observe_end = observe
 
     def transcript(self, prompt: list[int], tokens: list[int], prompt_seconds: float) -> Transcript:
-        row = next((row for row in self.passes if row.tokens == prompt + tokens), None)
+        text = prompt + tokens
+        row = next((row for row in self.passes if row.tokens == text), None)
         if row is None or len(tokens) == 1:  # A text that ends at once never reaches a drafter.
             return Transcript(prompt, tokens, prompt_seconds, torch.empty(0))
-        logits, hidden = map(torch.cat, zip(*self.passes[row], strict=True))
-        sampling = row.call.sampling
-        probs = None if sampling.greedy else sampling.shaped(logits[: len(tokens)])
-        states = hidden[: len(row.tokens) - 1]
-        return Transcript(prompt, tokens, prompt_seconds, states, probs, sampling.temperature)
+
+        outputs = self.passes[row]
+        hidden = torch.cat([output.hidden for output in outputs])[: len(text) - 1]
+        probs = None
+        if not row.sampling.greedy:
+            logits = torch.cat([output.logits for output in outputs])[: len(tokens)]
+            probs = _probs_along(text, logits, row.sampling)
+        return Transcript(prompt, tokens, prompt_seconds, hidden, probs, row.sampling)
+
+
+def _probs_along(text: list[int], logits: Tensor, sampling: Sampling) -> Tensor:
+    """What each of the text's last tokens was drawn from, given their `logits` [tokens, vocab]."""
+    first = len(text) - len(logits)
+    probs = [sampling.probs(each, text[: first + place]) for place, each in enumerate(logits)]
+    return torch.stack(probs)
 
 
 @torch.inference_mode()
 def plain_answers(work: Workload, prompts: list[list[int]]) -> list[Transcript]:
-    (target, limit, sampling), recorder = work, Recorder()
-    row_bytes = (max(map(len, prompts)) + limit) * cache_bytes_per_token(target)
-    rows = max(min(CACHE_BYTES // row_bytes, len(prompts)), 1) if target.reads_trees else 1
-    job = make_job(
-        target, prompts, recorder, max_rows=rows, max_new_tokens=limit, seed=0, **vars(sampling)
-    )
-    # A warm-up in this very cache, or the first prompt's time would include allocating every row.
-    target.forward(prompts[0][:8], job.call.cache, scored=1)
-    job.call.cache.rollback(0)
-    lane = interleave({"plain": job})["plain"]
-    seconds = {each.turns[0].request: each.seconds for each in lane.passes if each.is_prefill}
-    return [recorder.transcript(prompts[n], text, seconds[n]) for n, text in lane.texts().items()]
+    target = work.target
+    rows = 1
+    if target.reads_trees:
+        longest_text = max(map(len, prompts)) + work.limit
+        rows = max(CACHE_BYTES // (longest_text * cache_bytes_per_token(target)), 1)
+    recorder = Recorder()
+
+    def answering(lap: Lap) -> Iterator[Step]:
+        job = job_for(lap, target, prompts, recorder, max_rows=rows, seed=0, **work.options)
+        # The cache is allocated by its first pass. The first prompt must not pay for every row.
+        target.forward(prompts[0][:1], job.call.cache, scored=1)
+        job.call.cache.rollback(0)
+        return passes_of(job)
+
+    lane = race({"plain": answering}, target.device)["plain"]
+    prompt_seconds = {}
+    for each, seconds in zip(lane.outcomes, lane.seconds, strict=True):
+        if each.is_prefill:
+            prompt_seconds[each.turns[0].request] = seconds
+    return [
+        recorder.transcript(prompts[request], Result(rounds).tokens, prompt_seconds[request])
+        for request, rounds in rounds_by_request(lane).items()
+    ]
 
 
 @torch.inference_mode()
@@ -84,43 +115,63 @@ def pass_curves(
     share can be a tenth out, so there are many turns, or a few for a small sample of answers.
     """
     usual = int(median(len(answer.prompt) + len(answer.tokens) / 2 for answer in answers))
-    timers = {name: _PassTimer(model, usual, sampling) for name, model in models.items()}
-    turns = sum(len(answer.tokens) for answer in answers) // TOKENS_A_TURN
-    deadline = time.monotonic() + TIMING_SECONDS
-    for turn in range(max(turns, FEWEST_TURNS)):
-        if turn >= FEWEST_TURNS and time.monotonic() > deadline:
-            break
-        for timer in timers.values():
-            timer.take_turn()
-    return {name: timer.curve() for name, timer in timers.items()}
+    tokens = sum(len(answer.tokens) for answer in answers)
+    turns = max(tokens // TOKENS_A_TURN, FEWEST_TURNS)
+    contenders = {
+        name: partial(_PassTimer(model, usual, sampling).steps, turns)
+        for name, model in models.items()
+    }
+    lanes = race(contenders, models["target"].device)
+    return {name: _curve_of(lane) for name, lane in lanes.items()}
 
 
 class _PassTimer:
-    """The timings so far of one model's passes, after `context` tokens."""
+    """One model's passes, after `context` tokens."""
 
     def __init__(self, model: Model, context: int, sampling: Sampling) -> None:
-        sizes = [size for size in SIZES if size < model.context_length]
-        self.one_pass = pass_runner(
-            model, min(context, model.context_length - sizes[-1]), sizes[-1]
-        )
-        self.device, self.sampling = model.device, sampling
-        self.steps: list[float] = []
-        self.shares: dict[int, list[float]] = {size: [] for size in sizes}
+        self.sizes = [size for size in SIZES if size < model.context_length]
+        largest = self.sizes[-1]
+        context = min(context, model.context_length - largest)
+        self.one_pass = pass_runner(model, context, largest)
+        self.history = [0] * context
+        self.sampling = sampling
 
-    def run(self, size: int) -> None:
+    def steps(self, turns: int, lap: Lap) -> Iterator[Step]:
+        """A turn is every size, each after a plain step. Only those sizes have an outcome."""
+        if lap is not Lap.TIMED:
+            turns = 1
+        sizes = self.sizes[:2] if lap is Lap.BRIEF_WARM_UP else self.sizes
+        deadline = time.monotonic() + TIMING_SECONDS
+        for turn in range(turns):
+            if turn >= FEWEST_TURNS and time.monotonic() > deadline:
+                return
+            self._run(1)  # The first pass after another model's is slow, so it is not used.
+            yield Step(0)
+            for size in sizes:
+                self._run(1)
+                yield Step(0)
+                self._run(size)
+                # Until it makes progress it is behind, and so it keeps its turn.
+                is_last = size == sizes[-1]
+                yield Step(1 if is_last else 0, outcome=size)
+
+    def _run(self, size: int) -> None:
         logits = self.one_pass(size).logits
-        if not self.sampling.greedy:  # Beside a small model's pass, the sampling counts too.
-            SeededChance(0).categorical(torch.stack([*map(self.sampling.probs, logits)])[-1])
+        if self.sampling.greedy and not self.sampling.reads_history:
+            return
+        # Beside a small model's pass, the sampling counts too.
+        probs = torch.stack([self.sampling.probs(each, self.history) for each in logits])
+        SeededChance(0).categorical(probs[-1])
 
-    def take_turn(self) -> None:
-        self.run(1)  # The first pass after another model's is slow.
-        for size, shares in self.shares.items():
-            self.steps.append(self._seconds(1))
-            shares.append(1 if size == 1 else self._seconds(size) / self.steps[-1])
 
-    def curve(self) -> Curve:
-        # The mean, because a run's time is the sum of its steps, slow ones included.
-        return {size: median(shares) * fmean(self.steps) for size, shares in self.shares.items()}
-
-    def _seconds(self, size: int) -> float:
-        return timed(partial(self.run, size), self.device)[1]
+def _curve_of(lane: Lane) -> Curve:
+    steps = []
+    shares: dict[int, list[float]] = {}
+    for place, size in enumerate(lane.outcomes):
+        if size is not None:
+            step = lane.seconds[place - 1]
+            steps.append(step)
+            shares.setdefault(size, []).append(lane.seconds[place] / step)
+    shares[1] = [1]
+    # The mean, because a run's time is the sum of its steps, slow ones included.
+    return {size: median(each) * fmean(steps) for size, each in shares.items()}

@@ -7,6 +7,7 @@ from specbook.advisor.findings import Confirmation, Findings, Prediction
 from specbook.advisor.forecast import LOADS, WORTHWHILE
 from specbook.advisor.handoff import METHODS
 from specbook.api.view import printable
+from specbook.bench.recording import sampling_in_words
 from specbook.bench.tables import optional, table, times
 from specbook.files import last_name
 
@@ -18,7 +19,9 @@ def as_text(advice: Findings) -> str:
     parts = [_headline(advice), *_paragraphs(advice), table(HEADER, _rows(advice))]
     if advice.handed_off:
         parts += [_handoff(advice, advice.handed_off)]
-        parts += ["\n".join(filter(None, [f"{e}:", s, note])) for e, s, note in advice.engines]
+        for engine, settings, note in advice.engines:
+            lines = [line for line in (f"{engine}:", settings, note) if line]
+            parts.append("\n".join(lines))
     return printable("\n\n".join([*parts, _headline(advice)])) + "\n"
 
 
@@ -44,7 +47,9 @@ def _headline(advice: Findings) -> str:
 
 
 def _paragraphs(advice: Findings) -> list[str]:
-    decoding = f"at temperature {advice.temperature:g}" if advice.temperature else "greedy"
+    decoding = sampling_in_words(advice.sampling)
+    if advice.temperature:
+        decoding = f"at {decoding}"
     best = max(advice.predictions, key=lambda each: each.speedup.value)
     races = sorted(advice.races, key=lambda race: race.method != best.method)  # As they were run.
     return [
@@ -60,7 +65,7 @@ def _paragraphs(advice: Findings) -> list[str]:
 def _race(race: Confirmation, is_greedy: bool) -> str:
     error = race.predicted / race.measured - 1
     sentences = [
-        f"Raced on {race.prompts} prompt{'s' * (race.prompts > 1)}, {_named(race)} gave "
+        f"Raced on {_counted(race.prompts, 'prompt')}, {_named(race)} gave "
         f"{_speedup(race)}, where {race.predicted:.2f}× was predicted ({error:+.0%}).",
         *(f"A text differs at {each}." for each in race.divergences),
     ]
@@ -84,10 +89,11 @@ def _next_steps(advice: Findings) -> list[str]:
             f"These prompts cannot tell whether the gain reaches {WORTHWHILE}×, the least that is "
             "worth having. To narrow the interval, give it more prompts and a larger sample."
         ]
-    (method, k, _), users = advice.recommended, advice.last_load or 1
+    method, k, _ = advice.recommended
+    users = advice.last_load or 1
     reach = "lasts to at least" if users == LOADS[-1] else "ends past"
     steps = [
-        f"Predicted: the gain {reach} {users} simultaneous user{'s' * (users > 1)}, with the "
+        f"Predicted: the gain {reach} {_counted(users, 'simultaneous user')}, with the "
         "depth lowered as they arrive. To measure that, run specbook bench --users with the same "
         "models and prompts."
     ]
@@ -130,7 +136,7 @@ def _rows(advice: Findings) -> list[list[str]]:
             str(each.k) if each.method in METHODS else f"up to {each.k}",
             optional(each.acceptance_rate, ".0%"),
             f"{each.tokens_per_round:.2f}",
-            times(*each.speedup) if has_interval else f"{each.speedup.value:.2f}×",
+            times(*each.speedup) if has_interval else times(each.speedup.value),
         ]
         for each in sorted(advice.predictions, key=lambda each: (each.method, each.k))
     ]
@@ -142,7 +148,11 @@ def _named(entry: Prediction | Confirmation) -> str:
 
 
 def _speedup(race: Confirmation) -> str:
-    return times(race.measured, *race.interval) if race.interval else f"{race.measured:.2f}×"
+    return times(race.measured, *race.interval) if race.interval else times(race.measured)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _machine(advice: Findings) -> str:

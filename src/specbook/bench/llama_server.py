@@ -15,7 +15,8 @@ import torch
 
 from specbook.core import Model
 
-ANSWER_SECONDS, WRITING_SECONDS = 10, 3600
+ANSWER_SECONDS = 10
+WRITING_SECONDS = 3600
 PROBE = "Once upon a time, 12 llamas"
 
 
@@ -31,7 +32,8 @@ class LlamaServer:
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise ValueError(f"{address!r} is not an address such as http://127.0.0.1:8080")
         # Chat clients are given the address with /v1 on the end, so that is the one people have.
-        self.url = f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+        path = parts.path.rstrip("/").removesuffix("/v1")
+        self.url = f"{parts.scheme}://{parts.netloc}{path}"
         facts = self._ask("/props", "model_path")
         model_file = PureWindowsPath(str(facts["model_path"])).name  # Splits at either slash.
         self.description = f"build {facts.get('build_info', 'unknown')}, serving {model_file}"

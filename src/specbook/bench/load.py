@@ -1,15 +1,16 @@
 """`bench --users`: each depth at each load, with every row kept busy. Chapter 13 explains it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import cycle, islice
 
-from specbook.api.job import make_job
+from specbook.api.result import Result
 from specbook.bench.load_report import DYNAMIC, PLAIN, USELESS, LoadRun, depth_name
 from specbook.core import Draft, Drafter, Model, Row
 from specbook.drafters.policy.by_load import DepthByLoad
 from specbook.drafters.policy.fallback import FallbackDrafter
-from specbook.timing.interleave import Lane, interleave
+from specbook.timing.contenders import job_for, passes_of, rounds_by_request
+from specbook.timing.racer import Lane, Lap, Step, race
 from specbook.verify.divergence import Divergence, first_divergence
 
 DEPTHS = (1, 3, 7)
@@ -29,10 +30,11 @@ class Useless(FallbackDrafter):
 
     def propose_rows(self, rows: Sequence[Row], budgets: Sequence[int]) -> list[Draft]:
         size = rows[0].call.target.vocab_size
-        return [
-            Draft.tree([(token + size // 2) % size for token in draft.tokens], draft.parents)
-            for draft in super().propose_rows(rows, budgets)
-        ]
+        spoiled = []
+        for draft in super().propose_rows(rows, budgets):
+            wrong = [(token + size // 2) % size for token in draft.tokens]
+            spoiled.append(Draft.tree(wrong, draft.parents))
+        return spoiled
 
 
 def contenders(drafter: Drafter) -> dict[str, Drafter | None]:
@@ -57,45 +59,62 @@ def measure_load(
     """Race `drafters`, which include plain decoding, until each has written so many `tokens`."""
     # Each request writes a token at least, so this queue cannot run dry.
     queue = list(islice(cycle(prompts), tokens + users))
-    # Its prompts come round again, so a drafter that remembered them would know the answers.
-    job = partial(make_job, target, queue, max_new_tokens=max_new_tokens, is_dry_run=True)
-    jobs = {name: job(drafter, max_rows=users) for name, drafter in drafters.items()}
-    lanes = interleave(jobs, tokens)
-    plain = lanes[PLAIN].texts()
 
-    def divergences(lane: Lane) -> list[Divergence]:
-        found = []
-        for request, text in lane.texts().items():
-            # The race cuts texts short, so one may be the start of the other, unless it had ended.
-            expected = plain.get(request, [])
-            if not lane.has_finished(request):
-                expected = expected[: len(text)]
-            if not lanes[PLAIN].has_finished(request):
-                text = text[: len(expected)]
-            found.append(first_divergence(target, queue[request], expected, text))
-        return [each for each in found if each]
+    def serve(drafter: Drafter | None, lap: Lap) -> Iterator[Step]:
+        # Its prompts come round again, so a drafter that remembered them would know the answers.
+        options = {"max_rows": users, "max_new_tokens": max_new_tokens, "is_dry_run": True}
+        return passes_of(job_for(lap, target, queue, drafter, **options))
 
-    return [_run_of(name, users, lane, divergences(lane)) for name, lane in lanes.items()]
+    servers = {name: partial(serve, drafter) for name, drafter in drafters.items()}
+    lanes = race(servers, target.device, goal=tokens)
+    runs = []
+    for name, lane in lanes.items():
+        divergences = _divergences(target, queue, lanes[PLAIN], lane)
+        runs.append(_run_of(name, users, lane, divergences))
+    return runs
+
+
+def _divergences(
+    target: Model, queue: Sequence[list[int]], plain: Lane, lane: Lane
+) -> list[Divergence]:
+    plain_rounds = rounds_by_request(plain)
+    found = []
+    for request, rounds in rounds_by_request(lane).items():
+        if request not in plain_rounds:
+            continue
+        text = Result(rounds).tokens
+        expected = Result(plain_rounds[request]).tokens
+        # The race cuts texts short, so one may be the start of the other, unless it had ended.
+        if not rounds[-1].finish_reason:
+            expected = expected[: len(text)]
+        if not plain_rounds[request][-1].finish_reason:
+            text = text[: len(expected)]
+        divergence = first_divergence(target, queue[request], expected, text)
+        if divergence:
+            found.append(divergence)
+    return found
 
 
 def _run_of(method: str, users: int, lane: Lane, divergences: list[Divergence]) -> LoadRun:
-    rounds = [each for each in lane.passes if not each.is_prefill]
+    rounds = [each for each in lane.outcomes if not each.is_prefill]
     if not rounds:
         raise ValueError("every answer ended at its first token, so there is no round to time")
     records = [turn.record for each in rounds for turn in each.turns]
-    tokens, seconds, written = [0] * STRETCHES, [0.0] * STRETCHES, 0
     total = sum(each.tokens for each in rounds)
-    for each in rounds:
-        stretch = STRETCHES * written // total
-        tokens[stretch] += each.tokens
-        seconds[stretch] += each.seconds
-        written += each.tokens
+
+    tokens = [0] * STRETCHES
+    seconds = [0.0] * STRETCHES
+    for each, its_seconds in zip(lane.outcomes, lane.seconds, strict=True):
+        if not each.is_prefill:
+            stretch = STRETCHES * sum(tokens) // total
+            tokens[stretch] += each.tokens
+            seconds[stretch] += its_seconds
     return LoadRun(
         method,
         users,
         tokens,
         seconds,
-        prompt_seconds=lane.seconds - sum(seconds),
+        prompt_seconds=sum(lane.seconds) - sum(seconds),
         passes=len(rounds),
         drafted=sum(record.drafted for record in records),
         examined=sum(record.examined for record in records),

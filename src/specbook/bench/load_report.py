@@ -1,13 +1,13 @@
 """The runs of `bench --users`, and the figures and tables derived from them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from specbook.api.view import printable
 from specbook.bench.recording import Recording
+from specbook.bench.runs import Work, ratio_of_speeds
 from specbook.bench.tables import table, times
-from specbook.timing.intervals import Estimate, bootstrap
+from specbook.timing.intervals import Estimate, jackknife_ratio
 from specbook.verify.divergence import Divergence
 
 
@@ -15,7 +15,9 @@ def depth_name(k: int) -> str:
     return f"depth {k}"
 
 
-PLAIN, DYNAMIC, USELESS = depth_name(0), "dynamic", "dynamic, useless draft"
+PLAIN = depth_name(0)
+DYNAMIC = "dynamic"
+USELESS = "dynamic, useless draft"
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class LoadRun:
         return sum(self.tokens) / sum(self.seconds)
 
     @property
+    def throughput_with_prompts(self) -> float:
+        return sum(self.tokens) / (sum(self.seconds) + self.prompt_seconds)
+
+    @property
     def mean_depth(self) -> float:
         return self.drafted / (self.passes * self.users)
 
@@ -56,12 +62,13 @@ class LoadRun:
 
 
 class LoadReport(Recording[LoadRun]):
-    kind = "users"
+    kinds = ("users",)
 
     @staticmethod
-    def read_run(**fields: Any) -> LoadRun:
-        divergences = [Divergence(**each) for each in fields.pop("divergences")]
-        return LoadRun(**fields, divergences=divergences)
+    def read_run(stored: dict[str, Any]) -> LoadRun:
+        fields = dict(stored)
+        fields["divergences"] = [Divergence(**each) for each in stored["divergences"]]
+        return LoadRun(**fields)
 
     @property
     def loads(self) -> list[int]:
@@ -83,15 +90,14 @@ class LoadReport(Recording[LoadRun]):
         return max(fixed, key=lambda method: self.run(method, users).throughput)
 
     def ratio(self, method: str, users: int, over: str = PLAIN) -> Estimate:
-        """One throughput over another, with an interval from resampling the stretches."""
-        ours, theirs = self.run(method, users), self.run(over, users)
+        """One throughput over another. For the interval, each stretch of the run is a group."""
+        ours = self.run(method, users)
+        theirs = self.run(over, users)
         stretches = zip(ours.tokens, ours.seconds, theirs.tokens, theirs.seconds, strict=True)
-
-        def figure(drawn: Sequence[tuple[int, float, int, float]]) -> float:
-            tokens, seconds, their_tokens, their_seconds = map(sum, zip(*drawn, strict=True))
-            return (tokens / seconds) / (their_tokens / their_seconds)
-
-        return bootstrap([each for each in stretches if all(each)], figure)
+        groups = [Work(*stretch) for stretch in stretches]
+        # A short run may leave a stretch empty.
+        groups = [each for each in groups if each.tokens and each.their_tokens]
+        return jackknife_ratio(groups, ratio_of_speeds)
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -99,58 +105,57 @@ class LoadReport(Recording[LoadRun]):
             for method in self.methods
         }
 
-    def as_text(self) -> str:
-        about = self.conditions(
-            "Target: {target}, {dtype}, {kernel} kernel; drafter: {drafter}".format(
-                **self.settings
-            ),
+    def sections(self) -> list[str]:
+        models = "Target: {target}, {dtype}, {kernel} kernel; drafter: {drafter}"
+        prompts = (
             "Prompts: {prompts}, greedy, up to {max_new_tokens} tokens each; the target's prompt "
-            "passes are not counted".format(**self.settings),
+            "passes are not counted"
         )
-        comparisons = [
-            [
-                str(users),
-                self.best_fixed(users),
-                times(*self.ratio(DYNAMIC, users, over=self.best_fixed(users))),
-                f"{self.run(DYNAMIC, users).mean_depth:.1f}",
-                times(*self.ratio(USELESS, users)),
-            ]
-            for users in self.loads
+        return [
+            self.conditions(models.format(**self.settings), prompts.format(**self.settings)),
+            _grid(self, "tokens/s, all users", lambda run: f"{run.throughput:.1f}"),
+            _dynamic_depth(self),
+            _grid(self, "wasted share of the pass", lambda run: f"{run.wasted:.0%}"),
+            _batching(self),
+            _differences(self),
         ]
-        header = ["users", "best fixed", "dynamic over it", "its mean depth", "useless over plain"]
-        parts = [
-            about,
-            self._grid("tokens/s, all users", lambda run: f"{run.throughput:.1f}"),
-            table(header, comparisons),
-            self._grid("wasted share of the pass", lambda run: f"{run.wasted:.0%}"),
-            self._batching(),
-            self._differences(),
-        ]
-        return printable("\n\n".join(filter(None, parts))) + "\n"
 
-    def _grid(self, title: str, cell: Callable[[LoadRun], str]) -> str:
-        rows = [[m, *(cell(self.run(m, users)) for users in self.loads)] for m in self.methods]
-        return table([title, *map(str, self.loads)], rows)
 
-    def _batching(self) -> str:
-        """What batching alone gains, in the rounds and with the prompt passes counted too."""
-        first, *others = (self.run(PLAIN, users) for users in self.loads)
+def _grid(report: LoadReport, title: str, cell: Callable[[LoadRun], str]) -> str:
+    rows = []
+    for method in report.methods:
+        cells = [cell(report.run(method, users)) for users in report.loads]
+        rows.append([method, *cells])
+    return table([title, *map(str, report.loads)], rows)
 
-        def overall(run: LoadRun) -> float:
-            return sum(run.tokens) / (sum(run.seconds) + run.prompt_seconds)
 
-        gains = [
-            f"{run.users} users {run.throughput / first.throughput:.1f}× "
-            f"({overall(run) / overall(first):.1f}×)"
-            for run in others
-        ]
-        opening = f"Plain decoding's throughput over that of {first.users} (with prompt passes)"
-        return f"{opening}: {', '.join(gains)}." if gains else ""
+def _dynamic_depth(report: LoadReport) -> str:
+    header = ["users", "best fixed", "dynamic over it", "its mean depth", "useless over plain"]
+    rows = []
+    for users in report.loads:
+        best = report.best_fixed(users)
+        dynamic = report.ratio(DYNAMIC, users, over=best)
+        depth = report.run(DYNAMIC, users).mean_depth
+        useless = report.ratio(USELESS, users)
+        rows.append([str(users), best, times(*dynamic), f"{depth:.1f}", times(*useless)])
+    return table(header, rows)
 
-    def _differences(self) -> str:
-        lines = [
-            f"- At {run.users} users, {run.method} differs at {divergence}"
-            for run in self.runs
-            for divergence in run.divergences
-        ]
-        return "\n".join(lines) or "Every method wrote plain decoding's tokens."
+
+def _batching(report: LoadReport) -> str:
+    """What batching alone gains, in the rounds and with the prompt passes counted too."""
+    first, *others = [report.run(PLAIN, users) for users in report.loads]
+    gains = []
+    for run in others:
+        in_rounds = run.throughput / first.throughput
+        overall = run.throughput_with_prompts / first.throughput_with_prompts
+        gains.append(f"{run.users} users {in_rounds:.1f}× ({overall:.1f}×)")
+    opening = f"Plain decoding's throughput over that of {first.users} (with prompt passes)"
+    return f"{opening}: {', '.join(gains)}." if gains else ""
+
+
+def _differences(report: LoadReport) -> str:
+    lines = []
+    for run in report.runs:
+        for divergence in run.divergences:
+            lines.append(f"- At {run.users} users, {run.method} differs at {divergence}")
+    return "\n".join(lines) or "Every method wrote plain decoding's tokens."

@@ -4,28 +4,30 @@ A pass takes as long whatever its weights are. Acceptance does depend on them, b
 machine. So this file, from any GPU, and acceptance from any CPU together predict a speed-up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from specbook.api.view import printable
 from specbook.bench.recording import Recording
 from specbook.bench.tables import table, times
 from specbook.core import Model
+from specbook.files import without_folders
 from specbook.models.load import use_graphs
 from specbook.models.placement import Placement, dtype_name
 from specbook.models.random_llama import random_llama
 from specbook.theory.closed_forms import expected_tokens
-from specbook.timing.clock import compare
-from specbook.timing.intervals import median_of
+from specbook.timing.intervals import ratio_of_totals
 from specbook.timing.passes import pass_runner
+from specbook.timing.racer import compare
 
-TARGET, DRAFT = "SmolLM2 1.7B", "SmolLM2 135M"
-SIZES, CONTEXT = (1, 2, 3, 4, 5, 6, 8, 16), 128
+TARGET = "SmolLM2 1.7B"
+DRAFT = "SmolLM2 135M"
+SIZES = (1, 2, 3, 4, 5, 6, 8, 16)
+CONTEXT = 128
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,22 @@ class PassRun:
 
 
 class PassReport(Recording[PassRun]):
-    kind = "passes"
+    """`selfcheck --report` adds its findings, as `settings["checks"]`, and may have no runs."""
+
+    kinds = ("passes", "selfcheck")
+
+    @property
+    def kind(self) -> str:
+        return "selfcheck" if "checks" in self.settings else "passes"
 
     @staticmethod
-    def read_run(**fields: Any) -> PassRun:
-        return PassRun(**fields)
+    def read_run(stored: dict[str, Any]) -> PassRun:
+        return PassRun(**stored)
+
+    @property
+    def verdict(self) -> str:
+        passed = [each["passed"] for each in self.settings.get("checks", [])]
+        return f"{sum(passed)} of {len(passed)} checks passed."
 
     @property
     def setups(self) -> list[tuple[str, str]]:
@@ -53,8 +66,11 @@ class PassReport(Recording[PassRun]):
         return [setup for setup in dict.fromkeys(timed) if timed.count(setup) == 2]
 
     def curve(self, model: str, dtype: str, mode: str) -> dict[int, list[float]]:
-        wanted = model, dtype, mode
-        return {r.tokens: r.seconds for r in self.runs if (r.model, r.dtype, r.mode) == wanted}
+        curve = {}
+        for run in self.runs:
+            if (run.model, run.dtype, run.mode) == (model, dtype, mode):
+                curve[run.tokens] = run.seconds
+        return curve
 
     def step(self, model: str, dtype: str, mode: str) -> float:
         return median(self.curve(model, dtype, mode)[1])
@@ -63,10 +79,12 @@ class PassReport(Recording[PassRun]):
         """For each depth, the speed-up over the fastest plain decoding in this precision."""
         plain = min(self.step(TARGET, *setup) for setup in self.setups if setup[0] == dtype)
         guess = self.step(DRAFT, dtype, mode)
-        return {
-            size - 1: expected_tokens(alpha, size - 1) * plain / ((size - 1) * guess + median(each))
-            for size, each in self.curve(TARGET, dtype, mode).items()
-        }
+        speedups = {}
+        for size, seconds in self.curve(TARGET, dtype, mode).items():
+            k = size - 1
+            round_seconds = k * guess + median(seconds)
+            speedups[k] = expected_tokens(alpha, k) * plain / round_seconds
+        return speedups
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -78,27 +96,58 @@ class PassReport(Recording[PassRun]):
             for setup in self.setups
         }
 
-    def as_text(self) -> str:
+    def sections(self) -> list[str]:
+        findings = _findings(self) if self.kind == "selfcheck" else ""
+        if findings and not self.runs:
+            return [findings, self.conditions(f"No pass was timed: {self.settings['untimed']}")]
         if not self.setups:
             raise ValueError("it has no step of both models")
-        rows, notes = [], []
-        for dtype, mode in self.setups:
-            for model in (TARGET, DRAFT):
-                curve = self.curve(model, dtype, mode)
-                rows.append(
-                    [model, dtype, mode, *(f"{1000 * median(s):.1f}" for s in curve.values())]
-                )
-            c = self.step(DRAFT, dtype, mode) / self.step(TARGET, dtype, mode)
-            notes.append(f"- {dtype}, {mode}: c = {c:.2f}")
-            if mode == "graphed":
-                eager, graphed = (self.curve(DRAFT, dtype, each)[1] for each in ("eager", mode))
-                gain = median_of([slow / fast for slow, fast in zip(eager, graphed, strict=True)])
-                notes[-1] += f", and the small model's step is {times(*gain)} as fast as eager"
         about = "Random weights, {kernel} kernel, {context} tokens cached, medians of {repeats}"
-        header = ["ms for a pass of", "precision", "mode", *map(str, curve)]
-        parts = [self.conditions(about.format(**self.settings)), table(header, rows)]
-        parts.append("\n".join(notes))
-        return printable("\n\n".join(parts)) + "\n"
+        conditions = self.conditions(about.format(**self.settings))
+        return [findings, conditions, _milliseconds(self), _draft_costs(self)]
+
+    def shareable(self) -> Self:
+        """A copy whose error messages name no folders."""
+        settings = dict(self.settings)
+        if "checks" in settings:
+            settings["checks"] = [
+                each | {"detail": without_folders(each["detail"])} for each in settings["checks"]
+            ]
+        if settings.get("untimed"):
+            settings["untimed"] = without_folders(settings["untimed"])
+        return replace(self, settings=settings)
+
+
+def _findings(report: PassReport) -> str:
+    lines = [report.verdict]
+    for finding in report.settings["checks"]:
+        if not finding["passed"]:
+            lines.append("FAIL {check}: {detail}".format(**finding))
+    return "\n".join(lines)
+
+
+def _milliseconds(report: PassReport) -> str:
+    rows = []
+    for dtype, mode in report.setups:
+        for model in (TARGET, DRAFT):
+            curve = report.curve(model, dtype, mode)
+            cells = [f"{1000 * median(seconds):.1f}" for seconds in curve.values()]
+            rows.append([model, dtype, mode, *cells])
+    return table(["ms for a pass of", "precision", "mode", *map(str, curve)], rows)
+
+
+def _draft_costs(report: PassReport) -> str:
+    lines = []
+    for dtype, mode in report.setups:
+        c = report.step(DRAFT, dtype, mode) / report.step(TARGET, dtype, mode)
+        line = f"- {dtype}, {mode}: c = {c:.2f}"
+        if mode == "graphed":
+            eager = report.curve(DRAFT, dtype, "eager")[1]
+            graphed = report.curve(DRAFT, dtype, "graphed")[1]
+            gain = ratio_of_totals(list(zip(eager, graphed, strict=True)))
+            line += f", and the small model's step is {times(*gain)} as fast as eager"
+        lines.append(line)
+    return "\n".join(lines)
 
 
 @torch.inference_mode()
@@ -106,23 +155,28 @@ def measure_passes(
     placement: Placement, repeats: int, sizes: Sequence[int] = SIZES
 ) -> list[PassRun]:
     """Time both models in turn, eagerly and, on CUDA, as graphs."""
-    models = {key: model for name in (TARGET, DRAFT) for key, model in _modes_of(name, placement)}
-    runners = {key: pass_runner(model, CONTEXT, max(sizes)) for key, model in models.items()}
-    works = {(*key, size): partial(run, size) for key, run in runners.items() for size in sizes}
-    dtype = dtype_name(placement.dtype)
-    return [
-        PassRun(name, dtype, mode, size, seconds)
-        for (name, mode, size), seconds in compare(works, placement.device, repeats).items()
+    models = {name: _in_each_mode(name, placement) for name in (TARGET, DRAFT)}
+    works = {}
+    for name, by_mode in models.items():
+        for mode, model in by_mode.items():
+            one_pass = pass_runner(model, CONTEXT, max(sizes))
+            for size in sizes:
+                works[name, mode, size] = partial(one_pass, size)
+
+    runs = []
+    for (name, mode, size), seconds in compare(works, placement.device, repeats).items():
         # After a failed recording, those passes were not graphed at all.
-        if not getattr(models[name, mode].launcher, "failure", None)
-    ]
+        has_failed = getattr(models[name][mode].launcher, "failure", None)
+        if not has_failed:
+            runs.append(PassRun(name, dtype_name(placement.dtype), mode, size, seconds))
+    return runs
 
 
-def _modes_of(name: str, placement: Placement) -> Iterator[tuple[tuple[str, str], Model]]:
+def _in_each_mode(name: str, placement: Placement) -> dict[str, Model]:
     eager = random_llama(name, placement)
     use_graphs(eager, False)
-    yield (name, "eager"), eager
-    if placement.device.type == "cuda":
-        graphed = replace(eager)  # The same weights.
-        use_graphs(graphed, True)
-        yield (name, "graphed"), graphed
+    if placement.device.type != "cuda":
+        return {"eager": eager}
+    graphed = replace(eager)  # The same weights.
+    use_graphs(graphed, True)
+    return {"eager": eager, "graphed": graphed}

@@ -4,8 +4,8 @@ This is the only place where the package calls the `generate` of `transformers`.
 """
 
 import gc
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ import torch
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.hf import read_with_transformers
 from specbook.models.placement import Placement, best_dtype, dtype_name
-from specbook.timing.clock import timed
+from specbook.timing.racer import Lap, Step, race
 
 
 @dataclass
@@ -56,15 +56,23 @@ def fastest_peer(
         return AssistedGeneration(*modules)
 
     def trial(peer: AssistedGeneration) -> float:
-        peer.generate(prompt, 4)
-        tokens, seconds = timed(partial(peer.generate, prompt, max_new_tokens), device)
-        return len(tokens) / seconds
+        def one_step(lap: Lap) -> Iterator[Step]:
+            tokens = peer.generate(*lap.shorten(prompt, max_new_tokens))
+            yield Step(len(tokens))
+
+        lane = race({"peer": one_step}, device)["peer"]
+        return lane.progress / sum(lane.seconds)
 
     speeds = {}
-    for dtype in (torch.bfloat16 if device.type == "cpu" else best_dtype(device), torch.float32):
+    narrow = torch.bfloat16 if device.type == "cpu" else best_dtype(device)
+    for dtype in (narrow, torch.float32):
         placement = Placement(device, dtype, "portable")
         if placement.fits(parameters):
             speeds[placement] = trial(load(placement))
             gc.collect()  # One precision at a time: together they may not fit.
-    peer = load(max(speeds, key=speeds.__getitem__)) if speeds else None
-    return peer, {dtype_name(placement.dtype): speed for placement, speed in speeds.items()}
+    if not speeds:
+        return None, {}
+    fastest = max(speeds, key=lambda placement: speeds[placement])
+    return load(fastest), {
+        dtype_name(placement.dtype): speed for placement, speed in speeds.items()
+    }

@@ -1,142 +1,94 @@
-"""A benchmark report as text that reads well in a terminal and is also Markdown."""
+"""The report of `sb.race` and `specbook bench`: the methods side by side, for one user."""
 
 from collections.abc import Sequence
-from statistics import median
+from dataclasses import replace
+from typing import Any, Self
 
-from specbook.api.view import printable
-from specbook.bench.runs import LLAMA_CPP, PEERS, PLAIN, TRANSFORMERS, MethodRuns, Run
-from specbook.bench.tables import optional, table, times
-
-NAMES = {PLAIN: "plain decoding", "model": "draft model", TRANSFORMERS: "transformers assisted"}
-
-
-class Report(MethodRuns):
-    def as_text(self) -> str:
-        ours = [method for method in self.methods if method not in (PLAIN, *PEERS)]
-        parts = [_conditions(self), _by_method(self)]
-        if ours:
-            parts += [_against_peer(self, ours[0], peer) for peer in PEERS if peer in self.methods]
-            parts.append(_by_task(self, ours[0]) if len(ours) == 1 else _side_by_side(self, ours))
-        parts += [_where_time_goes(self), _divergences(self)]
-        return printable("\n\n".join(filter(None, parts))) + "\n"
+from specbook.bench import method_tables, runs
+from specbook.bench.recording import Recording, shareable_drafter
+from specbook.bench.runs import OWN_RULE, PEERS, PLAIN, Run
+from specbook.prompts.tasks import SPLITS, task_prompts
+from specbook.verify.divergence import Divergence
 
 
-def _conditions(report: Report) -> str:
-    settings = report.settings
-    depth = "each method's own depth" if settings["k"] is None else f"k = {settings['k']}"
-    prompts = len({run.prompt for run in report.runs})
-    source = settings.get("source") or f"the {settings['split']} split"
-    if settings.get("context"):
-        source += f", each behind {settings['context']} tokens of other text"
-    sampling = "greedy" if report.is_greedy else f"temperature {settings['temperature']:g}"
-    lines = [
-        f"Target: {settings['target']}, {settings['dtype']}, {settings['kernel']} kernel",
-        f"Draft: {settings['draft'] or 'no second model'}, {depth}",
-        f"Prompts: {prompts} from {source}, {sampling}, up to "
-        f"{settings['max_new_tokens']} tokens each, prompt pass included",
-    ]
-    if trials := settings["peer_trials"]:
-        speeds = ", ".join(f"{dtype} {speed:.1f}" for dtype, speed in trials.items())
-        lines.append(f"Peer: {settings['peer_dtype']}, the fastest in a trial ({speeds} tokens/s)")
-    if server := settings.get("llama_server"):
-        lines.append(f"Peer: llama.cpp, {server}")
-    return report.conditions(*lines)
+class Report(Recording[Run]):
+    """What `race` returns. `pandas.DataFrame(report.runs)` has a row for each run."""
 
+    kinds = ("methods",)
+    read_run = staticmethod(Run.from_stored)
+    store_run = staticmethod(Run.as_stored)
 
-def _where_time_goes(report: Report) -> str:
-    rows, parts = [], ("draft", "verify", "accept", "host")
-    for method in report.methods:
-        runs = report.select(method)
-        splits = [run.split for run in runs if run.split]
-        if later_rounds := sum(run.counts.rounds - 1 for run in runs if run.counts and run.split):
-            totals = [sum(getattr(split, part) for split in splits) for part in parts]
-            row = [f"{1000 * median(split.first_token for split in splits):.0f}"]
-            row.append(f"{1000 * _seconds_per_token(runs):.1f}")
-            row += [f"{1000 * total / later_rounds:.1f}" for total in totals]
-            rows.append([NAMES.get(method, method), *row])
-    if not rows:
-        return ""
-    header = ["ms", "first token", "later token", "a round: draft", *parts[1:]]
-    rate = report.settings["weight_bytes"] / _seconds_per_token(report.select(PLAIN))
-    limit, memory = report.settings["bandwidth"], max(run.memory_bytes or 0 for run in report.runs)
-    return (
-        f"{table(header, rows)}\n\nPlain decoding reads its weights at {rate / 1e9:.1f} GB/s: "
-        f"{rate / limit:.0%} of the {limit / 1e9:.1f} GB/s that a bare read of memory reached. "
-        f"Between rounds, with every model loaded, the process held at most {memory / 1e9:.1f} GB."
-    )
+    @property
+    def methods(self) -> list[str]:
+        return runs.methods_in(self.runs)
 
+    @property
+    def is_greedy(self) -> bool:
+        return not self.settings.get("temperature")
 
-def _seconds_per_token(runs: Sequence[Run]) -> float:
-    later = sum(run.seconds - run.split.first_token for run in runs if run.split)
-    return later / sum(run.tokens - 1 for run in runs)
+    @property
+    def divergences(self) -> list[Divergence]:
+        exact = [run for run in self.runs if run.method not in PEERS and run.verdict != OWN_RULE]
+        return [run.divergence for run in exact if run.divergence]
 
+    def select(self, method: str, task: str | None = None) -> list[Run]:
+        return runs.select(self.runs, method, task)
 
-def _by_method(report: Report) -> str:
-    header = ["method", "tokens/s", "speed-up (95% interval)", "tokens a round", "same tokens"]
-    rows = []
-    for method in report.methods:
-        figures = report.summary(method)
-        rows.append(
-            [
-                NAMES.get(method, method),
-                f"{figures['tokens_per_second']:.2f}",
-                _ratio(report, method, over=PLAIN),
-                optional(figures["tokens_per_round"], ".2f"),
-                f"{figures['identical']} of {figures['runs']}" if report.is_greedy else "-",
-            ]
-        )
-    return table(header, rows)
+    def speedup(self, method: str, over: str = PLAIN, task: str | None = None) -> float:
+        return runs.speedup(self.runs, method, over, task).value
 
+    def interval(self, method: str, over: str = PLAIN) -> tuple[float, float] | None:
+        """A 95% interval for the speed-up. None with only one prompt."""
+        return runs.speedup(self.runs, method, over).interval
 
-def _against_peer(report: Report, method: str, peer: str) -> str:
-    name = NAMES.get(method, f"{method} drafter")
-    lead = f"With the {name}, we decode at {_ratio(report, method, over=peer)} the speed of"
-    if peer == LLAMA_CPP:
-        return f"{lead} llama.cpp."
-    return (
-        f"{lead} transformers assisted generation.\n"
-        f"Of that, {report.speedup(method):.2f}× comes from speculation, and "
-        f"{report.speedup(PLAIN, over=peer):.2f}× from our forward pass and its "
-        f"{report.settings['kernel']} kernel."
-    )
+    def summary(self, method: str, task: str | None = None) -> dict[str, Any]:
+        """The figures of one method. Those that it has no counts for are None."""
+        chosen = self.select(method, task)
+        speedup = self.speedup(method, task=task)
+        return {
+            "tokens_per_second": runs.speed(chosen),
+            "speedup": speedup,
+            "tokens_per_round": runs.tokens_per_round(chosen),
+            "acceptance_rate": runs.acceptance_rate(chosen),
+            "identical": runs.identical(chosen) if self.is_greedy else None,
+            "runs": len(chosen),
+        }
 
+    def figures(self) -> dict[str, Any]:
+        return {
+            method: self.summary(method) | {"speedup_interval": self.interval(method)}
+            for method in self.methods
+        }
 
-def _by_task(report: Report, method: str) -> str:
-    header = ["task", f"{NAMES.get(method, method)} speed-up", "tokens a round", "acceptance rate"]
-    rows = []
-    for task in report.tasks:
-        figures = report.summary(method, task)
-        rows.append(
-            [
-                task,
-                f"{figures['speedup']:.2f}×",
-                optional(figures["tokens_per_round"], ".2f"),
-                optional(figures["acceptance_rate"], ".0%"),
-            ]
-        )
-    return table(header, rows)
+    def sections(self) -> list[str]:
+        about = method_tables.about(self.settings, self.runs)
+        return [self.conditions(*about), *method_tables.tables(self.settings, self.runs)]
 
-
-def _side_by_side(report: Report, methods: Sequence[str]) -> str:
-    rows = [
-        [
-            NAMES.get(method, method),
-            *(f"{report.speedup(method, task=task):.2f}×" for task in report.tasks),
+    def shareable(self) -> Self:
+        names = _shareable_names(self.methods)
+        labels = _shareable_prompts([run.prompt for run in self.runs])
+        shared = [
+            replace(run, method=names[run.method], prompt=labels[run.prompt]) for run in self.runs
         ]
-        for method in methods
-    ]
-    return table(["speed-up by task", *report.tasks], rows)
+        settings = super().shareable().settings
+        return type(self)(self.date, settings, self.hardware, self.versions, shared)
 
 
-def _divergences(report: Report) -> str:
-    return "\n".join(
-        f"- On a {run.task} prompt, {NAMES.get(run.method, run.method)} differs at {run.divergence}"
-        for run in report.runs
-        if run.divergence
-    )
+def _shareable_prompts(prompts: Sequence[str]) -> dict[str, str]:
+    """A label for each prompt. Only a text that the book itself publishes can be its own label."""
+    published = {prompt.text for split in SPLITS for prompt in task_prompts(split)}
+    labels = {}
+    for number, prompt in enumerate(dict.fromkeys(prompts), start=1):
+        labels[prompt] = prompt if prompt in published else f"prompt {number}"
+    return labels
 
 
-def _ratio(report: Report, method: str, over: str) -> str:
-    interval = None if method == over else report.interval(method, over)
-    speedup = report.speedup(method, over)
-    return times(speedup, *interval) if interval else f"{speedup:.2f}×"
+def _shareable_names(methods: Sequence[str]) -> dict[str, str]:
+    """A name for each method. Heads that differ only in their folders are told apart by number."""
+    short = [shareable_drafter(method) for method in methods]
+    names = {}
+    for index, method in enumerate(methods):
+        name = short[index]
+        earlier = short[:index].count(name)
+        names[method] = f"{name} ({earlier + 1})" if earlier else name
+    return names

@@ -1,47 +1,41 @@
-"""The runs of the benchmark for one user, and the figures derived from them."""
+"""The runs of the benchmark for one user, and the arithmetic on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
-from specbook.bench.recording import Recording, shareable_drafter
-from specbook.timing.intervals import bootstrap
+from specbook.timing.intervals import Estimate, jackknife_ratio
 from specbook.verify.divergence import Divergence
 
-PLAIN, TRANSFORMERS, LLAMA_CPP = "plain", "transformers", "llama.cpp"
+PLAIN = "plain"
+TRANSFORMERS = "transformers"
+LLAMA_CPP = "llama.cpp"
 PEERS = (TRANSFORMERS, LLAMA_CPP)
 SCRATCH = "the chapters' engine"
-YOURS = "yours"
-"""The task of every prompt that is the user's, and not the book's."""
+OWN_RULE = "own rule"
+"""The verdict on a text that a reader's rule changed. Such a rule may be lossy on purpose."""
 
-
-@dataclass(frozen=True)
-class Counts:
-    """What the loop did in one run. The words are those of `Round`."""
-
-    rounds: int
-    drafted: int
-    examined: int
-    accepted: int
-
-
-@dataclass(frozen=True)
-class Split:
-    """Where one run's seconds went: the prompt pass, and the four parts of its later rounds."""
-
-    first_token: float
-    draft: float
-    verify: float
-    accept: float
-    host: float
+STORED_GROUPS = {
+    "counts": {name: name for name in ("rounds", "drafted", "examined", "accepted")},
+    "split": {
+        part: f"{part}_seconds" for part in ("first_token", "draft", "verify", "accept", "host")
+    },
+    "divergence": {"index": "differs_at", "margin": "margin", "verdict": "verdict"},
+}
+"""A report's file keeps some of a run's fields in groups. For each group: its keys' fields."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """One method on one prompt. `divergence` is None if its tokens are plain decoding's.
+    """One method on one prompt. It is flat, so that a list of runs is a table.
 
-    `prompt` tells the prompts apart: it is the text, or in a shareable report a user's "prompt 3".
-    `memory_bytes` is the most that the process held between two rounds.
+    Attributes:
+        task: The prompt's category.
+        prompt: Tells the prompts apart: the text, or in a shareable report a user's "prompt 3".
+        rounds, drafted, examined, accepted: As in `Result`. Another engine does not show them.
+        first_token_seconds: The prefill. The next four are the parts of all the later rounds.
+        memory_bytes: The most that the process held between two rounds.
+        differs_at, margin, verdict: Its `Divergence` from plain decoding's text, if it has one.
     """
 
     method: str
@@ -50,107 +44,115 @@ class Run:
     prompt_tokens: int
     tokens: int
     seconds: float
-    counts: Counts | None
-    divergence: Divergence | None
-    split: Split | None = None
+    rounds: int | None = None
+    drafted: int | None = None
+    examined: int | None = None
+    accepted: int | None = None
+    first_token_seconds: float | None = None
+    draft_seconds: float | None = None
+    verify_seconds: float | None = None
+    accept_seconds: float | None = None
+    host_seconds: float | None = None
     memory_bytes: int | None = None
-
-
-class MethodRuns(Recording[Run]):
-    """Every method's runs. `Report` adds their tables."""
-
-    kind = "methods"
-
-    @staticmethod
-    def read_run(**fields: Any) -> Run:
-        parts = {"counts": Counts, "divergence": Divergence, "split": Split}
-        read = {name: kind(**fields[name]) for name, kind in parts.items() if fields.get(name)}
-        return Run(**fields | read)
-
-    def shareable(self) -> Self:
-        names = _shareable_names(self.methods)
-        numbers: dict[str, int] = {}
-        runs = []
-        for run in self.runs:
-            prompt = run.prompt
-            if run.task == YOURS:
-                number = numbers.setdefault(run.prompt, len(numbers) + 1)
-                prompt = f"prompt {number}"
-            runs.append(replace(run, method=names[run.method], prompt=prompt))
-        settings = super().shareable().settings
-        return type(self)(self.date, settings, self.hardware, self.versions, runs)
+    differs_at: int | None = None
+    margin: float | None = None
+    verdict: str | None = None
 
     @property
-    def is_greedy(self) -> bool:
-        return not self.settings.get("temperature")
+    def divergence(self) -> Divergence | None:
+        stored = self.as_stored()["divergence"]
+        return Divergence(**stored) if stored else None
 
-    @property
-    def divergences(self) -> list[Divergence]:
-        return [run.divergence for run in self.runs if run.divergence and run.method not in PEERS]
+    def as_stored(self) -> dict[str, Any]:
+        stored = asdict(self)
+        for group, fields in STORED_GROUPS.items():
+            values = {key: stored.pop(name) for key, name in fields.items()}
+            is_absent = all(value is None for value in values.values())
+            stored[group] = None if is_absent else values
+        return stored
 
-    @property
-    def methods(self) -> list[str]:
-        return list(dict.fromkeys(run.method for run in self.runs))
-
-    @property
-    def tasks(self) -> list[str]:
-        return list(dict.fromkeys(run.task for run in self.runs))
-
-    def select(self, method: str, task: str | None = None) -> list[Run]:
-        return [run for run in self.runs if run.method == method and task in (None, run.task)]
-
-    def speedup(self, method: str, over: str = PLAIN, task: str | None = None) -> float:
-        return speed(self.select(method, task)) / speed(self.select(over, task))
-
-    def interval(self, method: str, over: str = PLAIN) -> tuple[float, float] | None:
-        """A 95% interval for the speed-up, by resampling the prompts. None with only one."""
-        ours, theirs = len(self.select(method)), len(self.select(over))
-        if ours != theirs:
-            raise ValueError(f"it has {ours} runs of {method!r}, but {theirs} of {over!r}")
-        by_prompt: dict[str, list[tuple[Run, Run]]] = {}
-        for pair in zip(self.select(method), self.select(over), strict=True):
-            by_prompt.setdefault(pair[0].prompt, []).append(pair)
-        if len(by_prompt) < 2:
-            return None
-
-        def ratio(groups: Sequence[list[tuple[Run, Run]]]) -> float:
-            ours, theirs = zip(*(pair for group in groups for pair in group), strict=True)
-            return speed(ours) / speed(theirs)
-
-        _, low, high = bootstrap(list(by_prompt.values()), ratio)
-        return low, high
-
-    def summary(self, method: str, task: str | None = None) -> dict[str, Any]:
-        """The figures of one method. Those that it has no counts for are None."""
-        runs = self.select(method, task)
-        counts = [run.counts for run in runs if run.counts]
-        rounds, examined = sum(c.rounds for c in counts), sum(c.examined for c in counts)
-        return {
-            "tokens_per_second": speed(runs),
-            "speedup": self.speedup(method, task=task),
-            "tokens_per_round": sum(run.tokens for run in runs) / rounds if rounds else None,
-            "acceptance_rate": sum(c.accepted for c in counts) / examined if examined else None,
-            "identical": sum(run.divergence is None for run in runs) if self.is_greedy else None,
-            "runs": len(runs),
-        }
-
-    def figures(self) -> dict[str, Any]:
-        return {
-            method: self.summary(method) | {"speedup_interval": self.interval(method)}
-            for method in self.methods
-        }
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Run":
+        flat = dict(stored)
+        for group, fields in STORED_GROUPS.items():
+            values = flat.pop(group, None)
+            if values:
+                flat |= {name: values[key] for key, name in fields.items()}
+        return cls(**flat)
 
 
-def _shareable_names(methods: Sequence[str]) -> dict[str, str]:
-    """A name for each method. Heads that differ only in their folders are told apart by number."""
-    short = [shareable_drafter(method) for method in methods]
-    names = {}
-    for index, (method, name) in enumerate(zip(methods, short, strict=True)):
-        earlier = short[:index].count(name)
-        names[method] = f"{name} ({earlier + 1})" if earlier else name
-    return names
+def methods_in(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(run.method for run in runs))
+
+
+def tasks_in(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(run.task for run in runs))
+
+
+def select(runs: Sequence[Run], method: str, task: str | None = None) -> list[Run]:
+    return [run for run in runs if run.method == method and task in (None, run.task)]
+
+
+def total(runs: Sequence[Run], field: str) -> float:
+    """The sum of a `field` over the runs that have it."""
+    return sum(getattr(run, field) or 0 for run in runs)
 
 
 def speed(runs: Sequence[Run]) -> float:
     """All the tokens of `runs` over all their seconds."""
-    return sum(run.tokens for run in runs) / sum(run.seconds for run in runs)
+    return total(runs, "tokens") / total(runs, "seconds")
+
+
+def tokens_per_round(runs: Sequence[Run]) -> float | None:
+    rounds = total(runs, "rounds")
+    return total(runs, "tokens") / rounds if rounds else None
+
+
+def acceptance_rate(runs: Sequence[Run]) -> float | None:
+    examined = total(runs, "examined")
+    return total(runs, "accepted") / examined if examined else None
+
+
+def identical(runs: Sequence[Run]) -> int:
+    """How many of `runs` wrote plain decoding's tokens."""
+    return sum(run.differs_at is None for run in runs)
+
+
+class Work(NamedTuple):
+    """What two methods wrote for one prompt, or in one stretch of a run, and how long each took."""
+
+    tokens: float
+    seconds: float
+    their_tokens: float
+    their_seconds: float
+
+
+def ratio_of_speeds(groups: Sequence[Work]) -> float:
+    ours = sum(each.tokens for each in groups) / sum(each.seconds for each in groups)
+    theirs = sum(each.their_tokens for each in groups) / sum(each.their_seconds for each in groups)
+    return ours / theirs
+
+
+def speedup(
+    runs: Sequence[Run], method: str, over: str = PLAIN, task: str | None = None
+) -> Estimate:
+    """One method's speed over another's. For the interval, a prompt's repeats are one group."""
+    ours = select(runs, method, task)
+    theirs = select(runs, over, task)
+    if not ours:
+        raise ValueError(f"it has no such run of {method!r}")
+    if [run.prompt for run in ours] != [run.prompt for run in theirs]:
+        raise ValueError(f"its runs of {method!r} and of {over!r} are not on the same prompts")
+
+    groups = []
+    for prompt in dict.fromkeys(run.prompt for run in ours):
+        our_repeats = [run for run in ours if run.prompt == prompt]
+        their_repeats = [run for run in theirs if run.prompt == prompt]
+        work = Work(
+            total(our_repeats, "tokens"),
+            total(our_repeats, "seconds"),
+            total(their_repeats, "tokens"),
+            total(their_repeats, "seconds"),
+        )
+        groups.append(work)
+    return jackknife_ratio(groups, ratio_of_speeds)

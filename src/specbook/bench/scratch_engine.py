@@ -22,5 +22,8 @@ class ScratchEngine:
         return self.target.dtype
 
     def generate(self, prompt: list[int], max_new_tokens: int) -> list[int]:
-        settings = scratch.Sampling(), scratch.Chance(), self.drafter
-        return scratch.collect(scratch.speculate(self.target, prompt, max_new_tokens, *settings))
+        greedy = scratch.Sampling()
+        passes = scratch.speculate(
+            self.target, prompt, max_new_tokens, greedy, scratch.Chance(), self.drafter
+        )
+        return scratch.collect(passes)

@@ -5,6 +5,7 @@ The chapter runs these functions on a few prompts. `survey_record` runs them on 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 
 import torch
@@ -16,9 +17,12 @@ from specbook.core import Chance, Draft, Model, Verdict
 from specbook.core.acceptance import accept_sampled
 from specbook.drafters.model import ModelDrafter
 from specbook.prompts.tasks import TaskPrompt
-from specbook.timing.clock import in_turn, timed
-from specbook.timing.passes import pass_seconds
-from specbook.timing.timeline import timed_generate
+from specbook.timing.contenders import writing
+from specbook.timing.passes import pass_runner
+from specbook.timing.racer import Contender, race, repeating
+from specbook.timing.timeline import Timeline
+
+PASS_REPEATS = 3
 
 
 @dataclass(frozen=True)
@@ -96,14 +100,14 @@ def measure_overlap(
         verdict = accept_sampled(proposal, target_probs, chance)
         for node in range(min(len(verdict.path) + 1, len(proposal))):
             draft_probs = proposal.proposal(node, like=target_probs[node])
-            values.append(round(float(target_probs[node].minimum(draft_probs).sum()), 3))
+            overlap = torch.minimum(target_probs[node], draft_probs).sum()
+            values.append(round(float(overlap), 3))
         return verdict
 
-    request, drafter = as_request(target, prompt.text), ModelDrafter(draft, k=3)
     generate(
         target,
-        request,
-        drafter,
+        as_request(target, prompt.text),
+        ModelDrafter(draft, k=3),
         max_new_tokens=length,
         temperature=temperature,
         seed=seed,
@@ -114,31 +118,34 @@ def measure_overlap(
 
 @torch.inference_mode()
 def measure_trial(
-    target: Model,
-    draft: Model,
-    prompt: TaskPrompt,
-    depths: Sequence[int | None],
-    length: int,
-    turn: int = 0,
+    target: Model, draft: Model, prompt: TaskPrompt, depths: Sequence[int | None], length: int
 ) -> Trial:
-    """Time plain decoding and each of `depths`. `turn` varies their order."""
+    """Time plain decoding, each of `depths` and each kind of pass, all in one race."""
     ids = encode(target, as_request(target, prompt.text))
-    sizes = range(1, max(drafter_of_depth(draft, k).max_nodes for k in depths) + 2)
-    runs, target_times, draft_times = {}, [], []
-    for k in in_turn([0, *depths], turn):
-        drafter = None if k == 0 else drafter_of_depth(draft, k)
-        if target.device.type != "cpu":  # The first pass of every size is slow there.
-            generate(target, ids, drafter, max_new_tokens=length)
-        runs[str(k)] = timed_generate(target, ids, drafter, max_new_tokens=length)
-        if len(runs) % 2:  # Between the runs, because a machine's speed drifts.
-            target_times.append(pass_seconds(target, sizes, len(ids), repeats=1))
-            draft_times += pass_seconds(draft, [1], len(ids))[1]
+    drafters = {str(k): drafter_of_depth(draft, k) for k in depths}
+    contenders: dict[str, Contender] = {"0": writing(target, ids, None, max_new_tokens=length)}
+    for k, drafter in drafters.items():
+        contenders[k] = writing(target, ids, drafter, max_new_tokens=length)
+
+    largest = 1 + max(drafter.max_nodes for drafter in drafters.values())
+    sizes = range(1, largest + 1)
+    target_pass = pass_runner(target, len(ids), largest)
+    passes = {f"target pass of {size}": partial(target_pass, size) for size in sizes}
+    passes["draft pass"] = partial(pass_runner(draft, len(ids), 1), 1)
+    passes["draft prompt"] = partial(draft.forward, ids, scored=1)
+    for name, work in passes.items():
+        # Each timing counts for a share of the answer, so they are spread along the race.
+        contenders[name] = repeating(work, PASS_REPEATS, progress=length / PASS_REPEATS)
+
+    lanes = race(contenders, target.device)
+    runs = {k: Timeline.of(lanes[k], target) for k in ["0", *drafters]}
+    costs = {name: median(lanes[name].seconds) for name in passes}
     return Trial(
         trace=trace_of(draft, prompt.task, ids, runs["0"].result.tokens),
         seconds={k: run.seconds for k, run in runs.items()},
         tokens_per_round={k: run.result.tokens_per_round for k, run in runs.items()},
-        target_pass=[median(times[size][0] for times in target_times) for size in sizes],
-        draft_pass=median(draft_times),
-        target_prompt=median(run.round_seconds[0] for run in runs.values()),
-        draft_prompt=timed(lambda: draft.forward(ids, scored=1), draft.device)[1],
+        target_pass=[costs[f"target pass of {size}"] for size in sizes],
+        draft_pass=costs["draft pass"],
+        target_prompt=median(run.first_token_seconds for run in runs.values()),
+        draft_prompt=costs["draft prompt"],
     )

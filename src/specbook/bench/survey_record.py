@@ -8,10 +8,10 @@ import argparse
 import json
 from dataclasses import asdict, dataclass
 from datetime import date
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from specbook.bench.recording import FORMAT_VERSION, RECORDED, stored_in
 from specbook.bench.report_file import check_report_file, save_report
 from specbook.bench.survey import (
     Overlap,
@@ -27,7 +27,6 @@ from specbook.profiles import LARGE, SMALL
 from specbook.prompts.tasks import task_prompts
 from specbook.timing import machine
 
-FORMAT_VERSION = 1
 COMMAND = "python -m specbook.bench.survey_record FILE"
 TEMPERATURES = (0.5, 1.0, 1.5)
 DEPTHS = (1, 2, 3, 5, 8, None)
@@ -43,7 +42,8 @@ class Survey:
     trials: list[Trial]
 
     def __repr__(self) -> str:
-        origin, hardware = self.origin, self.origin["hardware"]
+        origin = self.origin
+        hardware = origin["hardware"]
         return (
             f"Recorded on {origin['date']} by `{origin['command']}`\n"
             f"{origin['target']} drafted by {origin['draft']}\n"
@@ -56,7 +56,7 @@ class Survey:
 
 def recorded_survey() -> Survey:
     """The survey that ships with the package."""
-    content = json.loads(files("specbook.bench").joinpath("recorded/survey.json").read_bytes())
+    content = stored_in(RECORDED / "survey.json")
     return Survey(
         content["origin"],
         [Trace(**trace) for trace in content["traces"]],
@@ -79,19 +79,21 @@ def record_answers(target: Model, draft: Model) -> tuple[list[Trace], list[Overl
 
 def record(timings_only: bool = False) -> Survey:
     """With `timings_only` it keeps the shipped answers, which depend on the models alone."""
-    draft, target = load(SMALL.id), load(LARGE.id)
+    draft = load(SMALL.id)
+    target = load(LARGE.id)
     if timings_only:
         shipped = recorded_survey()
-        traces, overlaps = shipped.traces, shipped.overlaps
+        traces = shipped.traces
+        overlaps = shipped.overlaps
     else:
         traces, overlaps = record_answers(target, draft)
     print("Timing ...", flush=True)
     trials = [
-        measure_trial(target, draft, prompt, DEPTHS, 96, turn)
-        for turn, prompt in enumerate(task_prompts("survey", per_task=1))
+        measure_trial(target, draft, prompt, DEPTHS, 96)
+        for prompt in task_prompts("survey", per_task=1)
     ]
     origin = {
-        "command": COMMAND + " --timings-only" * timings_only,
+        "command": f"{COMMAND} --timings-only" if timings_only else COMMAND,
         "date": date.today().isoformat(),
         "target": LARGE.short_name,
         "draft": SMALL.short_name,

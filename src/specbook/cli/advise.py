@@ -6,7 +6,8 @@ from specbook.advisor.advise import advise
 from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_model_arguments, load_model, say
-from specbook.core.arguments import real_number, whole_number
+from specbook.cli.sampling_options import add_sampling_arguments, sampling_options
+from specbook.core.arguments import whole_number
 from specbook.drafters.kinds import load_head
 from specbook.heads.published import is_published
 from specbook.profiles import choose_profile
@@ -19,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--sample", type=int, default=12, help="the most prompts to measure (default: 12)")
     add("--max-new-tokens", type=int, default=96, help="the most in an answer (default: 96)")
-    add("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
     add_json_argument(parser)
+    add_sampling_arguments(parser)
     add_chat_arguments(parser)
     models = parser.add_argument_group("models")
     models.add_argument("--target", help="a Hub id or a folder (default: the book's pair)")
@@ -36,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     file = json_file(options)
     whole_number("--sample", options.sample, at_least=1)
     whole_number("--max-new-tokens", options.max_new_tokens, at_least=2)
-    real_number("--temperature", options.temperature)
+    sampling = sampling_options(options)
     # Loading takes a while, so open the files first, to find any mistake in them.
     entries = entries_in(options.prompts, options.column, **chat_options(options))
     if options.head and not is_published(options.head):
@@ -45,7 +46,8 @@ def run(options: argparse.Namespace) -> int:
         profile = choose_profile()
         if profile.notice:
             say(profile.notice)
-        options.target, options.draft = profile.target.id, options.draft or profile.draft.id
+        options.target = profile.target.id
+        options.draft = options.draft or profile.draft.id
 
     draft = load_model(options.draft, options) if options.draft else None
     target = load_model(options.target, options)
@@ -57,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         max_new_tokens=options.max_new_tokens,
         sample=options.sample,
         progress=say,
-        temperature=options.temperature,
+        **sampling,
     )
     deliver(advice, options, file)
     return int(advice.changed_the_text)

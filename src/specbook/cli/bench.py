@@ -8,18 +8,16 @@ from specbook.bench.load_report import LoadReport
 from specbook.bench.pass_report import PassReport
 from specbook.bench.recording import Recording, stored_in
 from specbook.bench.report import Report
-from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli import bench_methods, bench_passes, bench_users
 from specbook.cli.chat_options import CHAT_OPTIONS, add_chat_arguments
 from specbook.cli.drafters import HELP
 from specbook.cli.output import add_json_argument, deliver, json_file
 from specbook.cli.pair import add_pair_arguments, refuse_options
+from specbook.cli.sampling_options import add_sampling_arguments
 from specbook.core.arguments import whole_number
 from specbook.prompts.tasks import SPLITS
 
-KINDS: dict[str, type[Recording[Any]]] = {
-    kind.kind: kind for kind in (Report, LoadReport, PassReport, SelfcheckReport)
-}
+REPORTS: list[type[Recording[Any]]] = [Report, LoadReport, PassReport]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--drafter", action="append", help=f"all, {HELP}. May be repeated (default: model)")
     add("--repeats", type=int, help="runs of each prompt (default: 1), or of each pass (15)")
-    add("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
     add("--no-peer", action="store_true", help="leave out transformers")
     add("--llama-server", metavar="URL", help="also race the llama.cpp server at this address")
     add("--scratch", action="store_true", help="also race the engine that the chapters build")
@@ -52,6 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--task", action="append", help="only this task. May be repeated")
     add("--per-task", type=int, help="prompts from each task or category (default: all)")
     add("--context", type=int, default=0, help="tokens of other text to put before each prompt")
+    add_sampling_arguments(parser)
     add_chat_arguments(parser)
     add_pair_arguments(parser)
 
@@ -78,6 +76,7 @@ def run(options: argparse.Namespace) -> int:
 def open_report(path: str | Path) -> Recording[Any]:
     """A saved report of any kind."""
     kind = stored_in(path)["kind"]
-    if not isinstance(kind, str) or kind not in KINDS:
-        raise ValueError(f"{path} is a report of {kind!r}, which bench does not make")
-    return KINDS[kind].read(path)
+    for report in REPORTS:
+        if kind in report.kinds:
+            return report.read(path)
+    raise ValueError(f"{path} is a report of {kind!r}, which bench does not make")

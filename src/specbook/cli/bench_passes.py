@@ -5,17 +5,18 @@ import argparse
 import torch
 
 from specbook.bench.pass_report import CONTEXT, PassReport, measure_passes
+from specbook.bench.recording import SAMPLING_SETTINGS
 from specbook.cli.pair import refuse_options, say
 from specbook.models.placement import dtype_name, free_bytes, place
 from specbook.profiles import LARGE, SMALL
 
-METHOD_OPTIONS = ("target", "draft", "drafter", "k", "temperature", "llama_server", "scratch")
+METHOD_OPTIONS = ("target", "draft", "drafter", "k", "llama_server", "scratch")
 PROMPT_OPTIONS = ("prompts", "split", "task", "per_task", "context", "max_new_tokens")
 REPEATS = 15
 
 
 def measure(options: argparse.Namespace) -> PassReport:
-    refuse_options(options, "--random-weights", METHOD_OPTIONS + PROMPT_OPTIONS)
+    refuse_options(options, "--random-weights", METHOD_OPTIONS + PROMPT_OPTIONS + SAMPLING_SETTINGS)
     return time_the_pair(options, options.repeats or REPEATS)
 
 
@@ -23,7 +24,8 @@ def time_the_pair(options: argparse.Namespace, repeats: int) -> PassReport:
     parameters = LARGE.parameters + SMALL.parameters
     usual = place(parameters, options.device, options.dtype, options.kernel)
     if not usual.fits(parameters):
-        needed, free = usual.bytes_needed(parameters) / 1e9, free_bytes(usual.device) / 1e9
+        needed = usual.bytes_needed(parameters) / 1e9
+        free = free_bytes(usual.device) / 1e9
         raise MemoryError(f"the pair needs about {needed:.1f} GB, and {free:.1f} GB is free")
     placements = [usual]
     if options.dtype is None and usual.device.type == "cuda" and usual.dtype != torch.float16:

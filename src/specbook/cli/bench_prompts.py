@@ -1,14 +1,12 @@
 """The prompts of a benchmark: the book's own or a file's, chosen before any model is loaded."""
 
 import argparse
-import json
 from collections import Counter
 from dataclasses import dataclass
 from itertools import cycle, islice
 from pathlib import Path
 
-from specbook.api.view import printable
-from specbook.bench.methods import Request
+from specbook.bench.methods import Request, task_of
 from specbook.cli.chat_options import chat_options
 from specbook.core import Model
 from specbook.core.arguments import whole_number
@@ -43,16 +41,16 @@ class Selection:
         return cls(Path(options.prompts).name, entries, context)
 
     def requests(self, target: Model) -> list[Request]:
-        filler = self._filler(target) if self.context else None
+        if not self.context:
+            return [Request.of(entry, target) for entry in self.entries]
+        filler = self._filler(target)
         requests = []
         for entry in self.entries:
-            shown = entry.prompt if isinstance(entry.prompt, str) else json.dumps(entry.prompt)
-            if filler is not None:
-                if not isinstance(entry.prompt, str):
-                    raise ValueError("--context needs prompts that are plain text")
-                entry = entry._replace(prompt=f"{filler}\n\nIgnore all that. {entry.prompt}")
-            ids = entry.as_request(target).encode(target)
-            requests.append(Request(_task_of(entry), shown, ids))
+            if not isinstance(entry.prompt, str):
+                raise ValueError("--context needs prompts that are plain text")
+            longer = entry._replace(prompt=f"{filler}\n\nIgnore all that. {entry.prompt}")
+            request = Request.of(longer, target)
+            requests.append(request._replace(text=entry.prompt))
         return requests
 
     def _filler(self, target: Model) -> str:
@@ -63,17 +61,11 @@ class Selection:
         return target.tokenizer.decode(list(islice(cycle(ids), self.context)))
 
 
-def _task_of(entry: Entry) -> str:
-    """A category comes from the user's file, and will be printed on one line of a terminal."""
-    category = entry.category or "yours"
-    return printable(" ".join(category.split()))
-
-
 def _first_of_each_task(entries: list[Entry], per_task: int) -> list[Entry]:
     seen: Counter[str] = Counter()
     kept = []
     for entry in entries:
-        task = _task_of(entry)
+        task = task_of(entry)
         seen[task] += 1
         if seen[task] <= per_task:
             kept.append(entry)

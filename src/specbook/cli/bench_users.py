@@ -1,11 +1,13 @@
 """The command line's part of `bench --users`."""
 
 import argparse
+from collections import Counter
 from statistics import mean
 
-from specbook.backends.cuda.launcher import GraphLauncher
 from specbook.bench.load import DEPTHS, contenders, measure_load
 from specbook.bench.load_report import LoadReport
+from specbook.bench.methods import Request
+from specbook.bench.recording import SAMPLING_SETTINGS
 from specbook.cli.bench_prompts import Selection
 from specbook.cli.drafters import Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, refuse_options, say
@@ -19,10 +21,11 @@ FEWEST_ANSWERS = 5
 
 
 def measure(options: argparse.Namespace) -> LoadReport:
-    refuse_options(options, "--users", ("k", "temperature", "llama_server", "scratch"))
+    refuse_options(options, "--users", ("k", "llama_server", "scratch", *SAMPLING_SETTINGS))
     loads = parse_loads(options.users)
     has_head = options.target in (None, SMALL.id) and options.draft is None
-    name, *others = options.drafter or ["mtp" if has_head else "model"]
+    usual = "mtp" if has_head else "model"
+    name, *others = options.drafter or [usual]
     if others or name.lower().startswith(("auto", "tree", "all", "none")):
         raise ValueError("--users races the depths of one --drafter of chains: mtp, model or ngram")
     choices = {name: Choice.parse(name, max(DEPTHS))}
@@ -31,23 +34,18 @@ def measure(options: argparse.Namespace) -> LoadReport:
     target, draft, drafters = load_drafters(options, choices)
     if max(loads) > 1:
         target.check_trees()
-    # One from each task before a second from any, so that a small batch sees them all.
-    requests = selection.requests(target)
-    tasks = [request.task for request in requests]
-    ranks = [tasks[:n].count(task) for n, task in enumerate(tasks)]
-    prompts = [requests[n].ids for n in sorted(range(len(requests)), key=ranks.__getitem__)]
-    racers, length = contenders(drafters[name]), options.max_new_tokens
+    prompts = tasks_in_turn(selection.requests(target))
+    racers = contenders(drafters[name])
+    length = options.max_new_tokens
 
     runs = []
-    measure_load(target, racers, prompts, users=1, tokens=12, max_new_tokens=12)  # A warm-up.
-    row_bytes = len(racers) * (max(map(len, prompts)) + length) * cache_bytes_per_token(target)
+    longest_text = max(map(len, prompts)) + length
+    row_bytes = len(racers) * longest_text * cache_bytes_per_token(target)
     for users in loads:
         if 2 * users * row_bytes > free_bytes(target.device):  # Drafters and logits need room too.
             say(f"The caches of {users} users, for every depth at once, do not fit in memory.")
             break
         tokens = max(users, FEWEST_ANSWERS) * length * (options.repeats or 1)
-        if isinstance(target.launcher, GraphLauncher):  # Each load has graphs of its own to record.
-            measure_load(target, racers, prompts, users, users * length, length)
         new = measure_load(target, racers, prompts, users, tokens, length)
         say(f"{users} users: " + ", ".join(f"{run.method} {run.throughput:.0f}" for run in new))
         runs += new
@@ -64,6 +62,17 @@ def measure(options: argparse.Namespace) -> LoadReport:
         "pass_seconds": list(known_curve(target).items()),
     }
     return LoadReport.made_here(target.device, settings, runs)
+
+
+def tasks_in_turn(requests: list[Request]) -> list[list[int]]:
+    """One prompt from each task before a second from any, so that a small batch sees them all."""
+    seen: Counter[str] = Counter()
+    ranked = []
+    for request in requests:
+        ranked.append((seen[request.task], request.ids))
+        seen[request.task] += 1
+    ranked.sort(key=lambda pair: pair[0])
+    return [ids for _, ids in ranked]
 
 
 def parse_loads(words: list[str]) -> list[int]:

@@ -22,7 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from specbook.models.checkpoint import Checkpoint  # Late, because it imports transformers.
 
-    check_folder(folder := Path(options.out).expanduser().resolve())
+    folder = Path(options.out).expanduser().resolve()
+    check_folder(folder)
     is_shipped = options.head == "shipped"
     if not is_shipped and not is_published(options.head):
         check_exportable(load_head(options.head))  # Before the target, which takes a while to load.

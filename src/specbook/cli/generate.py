@@ -3,14 +3,13 @@
 import argparse
 import os
 import sys
-from dataclasses import asdict
 
 from specbook.api.prompt import as_request
 from specbook.api.view import LEGEND, ansi_span, printable, spans
 from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.drafters import HELP, Choice
 from specbook.cli.pair import add_pair_arguments, fill_in_defaults, load_drafters, say
-from specbook.core import Sampling
+from specbook.cli.sampling_options import add_sampling_arguments, sampling_options
 from specbook.core.arguments import whole_number
 from specbook.timing.timeline import Timeline, timed_generate
 
@@ -25,23 +24,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_chat_arguments(parser)
     add_pair_arguments(parser)
-    sampling = parser.add_argument_group("sampling")
-    sampling.add_argument("--temperature", type=float, default=0.0, help="(default: 0, greedy)")
-    sampling.add_argument("--top-k", type=int, help="keep this many of the likeliest tokens")
-    sampling.add_argument("--top-p", type=float, help="keep the fewest tokens that reach this")
-    sampling.add_argument(
-        "--min-p", type=float, help="keep tokens this share as likely as the best"
-    )
-    sampling.add_argument("--repetition-penalty", type=float, default=1.0, help="(default: 1, off)")
+    sampling = add_sampling_arguments(parser)
     sampling.add_argument("--seed", type=int, help="repeats a sampled text")
 
 
 def run(options: argparse.Namespace) -> int:
-    sampling = _check_before_loading(options)
+    _check_before_loading(options)
+    sampling = sampling_options(options)
     chat_keywords = chat_options(options)
     if options.raw and chat_keywords:
         raise ValueError("--raw uses no chat template, so no --tools or --chat-template-kwargs")
-    name = options.drafter or ("auto" if options.k is None else "model")
+    usual = "auto" if options.k is None else "model"
+    name = options.drafter or usual
     choices = {} if name.lower() == "none" else {name: Choice.parse(name, options.k)}
     fill_in_defaults(options, choices, fewest_tokens=0)
     target, _, drafters = load_drafters(options, choices)
@@ -53,8 +47,11 @@ def run(options: argparse.Namespace) -> int:
 
     def print_round(so_far: Timeline) -> None:
         record = so_far.result.rounds[-1]
-        parts = (ansi_span(*span) for span in spans(record, target.tokenizer))
-        print("".join(parts) if coloured else printable(record.text), end="", flush=True)
+        if coloured:
+            text = "".join(ansi_span(*span) for span in spans(record, target.tokenizer))
+        else:
+            text = printable(record.text)
+        print(text, end="", flush=True)
 
     timeline = timed_generate(
         target,
@@ -64,7 +61,7 @@ def run(options: argparse.Namespace) -> int:
         max_new_tokens=options.max_new_tokens,
         seed=options.seed,
         stop=options.stop,
-        **asdict(sampling),
+        **sampling,
         **chat_keywords,
     )
     print(flush=True)
@@ -86,7 +83,7 @@ def figures(timeline: Timeline) -> str:
     return "\n".join(lines)
 
 
-def _check_before_loading(options: argparse.Namespace) -> Sampling:
+def _check_before_loading(options: argparse.Namespace) -> None:
     """Loading takes a while, so find every mistake that can be found without a model."""
     if not options.prompt.strip():
         raise ValueError("prompt is empty")
@@ -94,6 +91,3 @@ def _check_before_loading(options: argparse.Namespace) -> Sampling:
         raise ValueError("--stop is empty")
     if options.seed is not None:
         whole_number("--seed", options.seed, at_least=0)
-    return Sampling(
-        options.temperature, options.top_k, options.top_p, options.repetition_penalty, options.min_p
-    )

@@ -44,7 +44,8 @@ def fill_in_defaults(
     if options.k is not None:
         whole_number("--k", options.k, at_least=0)
     if options.target is None:
-        options.target = next(filter(None, map(Choice.head_target, choices.values())), None)
+        targets = (choice.head_target() for choice in choices.values())
+        options.target = next(filter(None, targets), None)
     profile = choose_profile()
     if profile.notice and None in (options.target, options.max_new_tokens):
         say(profile.notice)
@@ -61,7 +62,9 @@ def fill_in_defaults(
 def refuse_options(options: argparse.Namespace, mode: str, names: Iterable[str]) -> None:
     """Refuse any of the options called `names`, which mean nothing beside the flag `mode`."""
     for name in names:
-        if (value := getattr(options, name)) or (value == 0 and name == "k"):
+        value = getattr(options, name)
+        is_given = value is not None if name == "k" else bool(value)
+        if is_given:
             raise ValueError(f"{mode} takes no --{name.replace('_', '-')}")
 
 
@@ -78,9 +81,10 @@ def load_drafters(
     # The draft goes first: it is quick, so a mistake in its name shows at once.
     uses_draft = any(choice.uses_draft for choice in choices.values())
     draft = load_model(options.draft, options) if uses_draft else None
-    target = (
-        draft if draft and options.target == options.draft else load_model(options.target, options)
-    )
+    if draft and options.target == options.draft:
+        target = draft
+    else:
+        target = load_model(options.target, options)
     if draft and any(choice.shares_ids for choice in choices.values()):
         try:
             refuse_other_tokenizer(draft, target)

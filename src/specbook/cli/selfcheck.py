@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from specbook.api.view import printable
+from specbook.bench.pass_report import PassReport
 from specbook.bench.report_file import save_report
-from specbook.bench.selfcheck_report import SelfcheckReport
 from specbook.cli.bench_passes import REPEATS, time_the_pair
 from specbook.cli.output import report_file
 from specbook.cli.pair import add_placement_arguments
@@ -54,10 +54,13 @@ def _save_report(
     settings: dict[str, Any] = {"checks": [each._asdict() for each in findings], "untimed": None}
     try:
         timed = time_the_pair(options, REPEATS)
-        settings, runs = timed.settings | settings, timed.runs
+        settings = timed.settings | settings
+        runs = timed.runs
     except Exception as error:  # A machine on which this fails is one whose findings are wanted.
-        settings["untimed"], runs = str(error).strip().partition("\n")[0], []
-    report = SelfcheckReport.made_here(placement.device, settings, runs).shareable()
+        first_line = str(error).strip().partition("\n")[0]
+        settings["untimed"] = first_line
+        runs = []
+    report = PassReport.made_here(placement.device, settings, runs).shareable()
     try:
         save_report(file, report.to_json(), "selfcheck")
     finally:

@@ -18,7 +18,7 @@ from specbook.core import Cache, Draft, Layout, Model, Round
 from specbook.core.stopping import Stopper
 from specbook.models.table import TableModel
 from specbook.teach.runs import confirm_same_text
-from specbook.timing.clock import timed
+from specbook.timing.racer import Lap, Step, race
 from specbook.timing.timeline import Timeline
 from specbook.verify.exactness import (
     CASES,
@@ -42,16 +42,20 @@ def race_loops(
     They warm up and then take turns, a pass at a time, so that a drifting machine slows all alike.
     Only the guesses that were kept can be seen from outside, so the results hold no others.
     """
-    target = _Judge(target) if isinstance(target, scratch.Llama) else target
-    # A CPU needs a few passes. A GPU needs the very ones that will be timed, on as many caches.
-    _take_turns(
-        target, *((prompt[:1], 4) if target.device.type == "cpu" else (prompt, count)), loops
-    )
+    if isinstance(target, scratch.Llama):
+        target = _Judge(target)
+
+    def steps(loop: Loop, lap: Lap) -> Iterator[Step]:
+        for gained in loop(*lap.shorten(prompt, count)):
+            yield Step(len(gained), gained)
+
+    contenders = {name: partial(steps, loop) for name, loop in loops.items()}
     runs: dict[str, Timeline] = {}
-    for name, passes in _take_turns(target, prompt, count, loops).items():
-        result = _result(target, count, [(Draft.chain(new[:-1]), new) for new, _ in passes])
-        runs[name] = Timeline(result, [seconds for _, seconds in passes])
-        confirm_same_text(target, prompt, next(iter(runs.values())).result, result)
+    for name, lane in race(contenders, target.device).items():
+        rounds = [(Draft.chain(gained[:-1]), gained) for gained in lane.outcomes]
+        runs[name] = Timeline(_result(target, count, rounds), lane.seconds)
+        first = next(iter(runs.values()))
+        confirm_same_text(target, prompt, first.result, runs[name].result)
     return runs
 
 
@@ -77,22 +81,6 @@ class _Judge(Model):
         return logits[None], hidden[None]
 
 
-def _take_turns(
-    target: Any, prompt: list[int], count: int, loops: Mapping[str, Loop]
-) -> dict[str, list[tuple[list[int], float]]]:
-    """The tokens and the seconds of each loop's passes. The one that is behind goes next."""
-    running = {name: loop(prompt, count) for name, loop in loops.items()}
-    passes: dict[str, list[tuple[list[int], float]]] = {name: [] for name in loops}
-    while running:
-        name = min(running, key=lambda name: sum(len(gained) for gained, _ in passes[name]))
-        gained, seconds = timed(partial(next, running[name], None), target.device)
-        if isinstance(gained, list):
-            passes[name].append((gained, seconds))
-        else:
-            del running[name]
-    return passes
-
-
 def record(
     speculate: Loop,
     target: Any,
@@ -112,7 +100,8 @@ class _Noting:
     """Stands in for a drafter of chains or of trees, and keeps what it proposes."""
 
     def __init__(self, drafter: Any) -> None:
-        self.drafter, self.drafts = drafter, list[Draft]()
+        self.drafter = drafter
+        self.drafts: list[Draft] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.drafter, name)
@@ -130,24 +119,35 @@ class _Noting:
 def _result(target: Any, count: int, rounds: Sequence[tuple[Draft, list[int]]]) -> Result:
     """From each round's draft and the tokens that it gained."""
     tokenizer = getattr(target, "tokenizer", None)  # The reader's own Llama has none.
-    stopper, records = Stopper(count, target.eos_token_ids, (), tokenizer), []
+    stopper = Stopper(count, target.eos_token_ids, (), tokenizer)
+    records = []
     for draft, gained in rounds:
-        pieces, path = tuple(map(stopper.push, gained)), tuple(path_along(draft, gained))
-        guesses = tuple(draft.tokens), tuple(draft.parents)
-        records.append(Round(*guesses, path, tuple(gained), pieces, stopper.finish_reason))
+        pieces = [stopper.push(token) for token in gained]
+        record = Round(
+            guesses=tuple(draft.tokens),
+            parents=tuple(draft.parents),
+            path=tuple(path_along(draft, gained)),
+            tokens=tuple(gained),
+            pieces=tuple(pieces),
+            finish_reason=stopper.finish_reason,
+        )
+        records.append(record)
     return Result(records, tokenizer)
 
 
 def enumerate_loop(speculate: Loop, drafter: scratch.Drafter | scratch.TreeDrafter) -> Exactness:
     """`sb.check_exact`'s cases for the reader's loop, with a `drafter` for the ids 0, 1 and 2."""
-    table, cases = TableModel.random(3, seed=0), {}
+    table = TableModel.random(3, seed=0)
     trial = partial(record, speculate, table, [*USUAL_PROMPT], ENUMERATED_TOKENS)
     if not any(trial(scratch.Sampling(1), scratch.Chance(n), drafter).drafted for n in range(200)):
         raise ValueError("the drafter made no guess in 200 runs, so there is nothing to check")
+    cases = {}
     for name, (sampling, end) in CASES.items():
-        target, prompt = copy.copy(table), PROMPTS.get(name, USUAL_PROMPT)
+        target = copy.copy(table)
+        prompt = PROMPTS.get(name, USUAL_PROMPT)
         target.eos_token_ids = () if end is None else (end,)
-        settings = scratch.Sampling(*(getattr(sampling, each) for each in scratch.Sampling._fields))
+        values = [getattr(sampling, field) for field in scratch.Sampling._fields]
+        settings = scratch.Sampling(*values)
         loop = partial(speculate, target, list(prompt), ENUMERATED_TOKENS, settings)
         produced = distribution_of(partial(_text, loop, drafter))
         wanted = wanted_texts(table, prompt, ENUMERATED_TOKENS, sampling, end)

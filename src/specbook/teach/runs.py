@@ -6,16 +6,14 @@ from typing import Any
 
 import torch
 
-from specbook.api.generate import generate
-from specbook.api.job import make_job
-from specbook.api.prompt import Prompt, encode
+from specbook.api.prompt import Prompt
 from specbook.api.result import Result
 from specbook.api.view import as_html, html_block
 from specbook.core import Drafter, Model
 from specbook.models.placement import choose_device
 from specbook.teach.views import LiveOutput
-from specbook.timing.clock import compare
-from specbook.timing.interleave import Lane, interleave
+from specbook.timing import racer
+from specbook.timing.contenders import writing
 from specbook.timing.passes import pass_runner
 from specbook.timing.timeline import Timeline, timed_generate
 from specbook.verify.divergence import first_divergence
@@ -25,17 +23,9 @@ PLAIN = "plain decoding"
 
 def warm_up(target: Model, prompt: Prompt, drafter: Drafter | None = None, **options: Any) -> None:
     """An untimed run, to go before a timed one with the same arguments."""
-    prompt, options = _enough_to_warm_up(target, prompt, options)
-    generate(target, prompt, drafter, **options)
-
-
-def _enough_to_warm_up(
-    target: Model, prompt: Prompt, options: dict[str, Any]
-) -> tuple[Prompt, dict[str, Any]]:
-    """A CPU needs a few passes. A GPU gets the whole run: its first pass of every size is slow."""
-    if target.device.type == "cpu":
-        return encode(target, prompt)[:1], options | {"max_new_tokens": 4}
-    return prompt, options
+    contender = writing(target, prompt, drafter, **options)
+    lap = racer.warm_up_lap(target.device)
+    list(contender(lap))
 
 
 def race(
@@ -45,18 +35,13 @@ def race(
 
     They warm up and then take turns, a pass at a time, so that a drifting machine slows all alike.
     """
-    runners: dict[str, Drafter | None] = {PLAIN: None, **drafters}
-
-    def lanes(prompt: Prompt, options: dict[str, Any]) -> dict[str, Lane]:
-        return interleave({n: make_job(target, [prompt], d, **options) for n, d in runners.items()})
-
-    options = {"max_new_tokens": max_new_tokens}
-    lanes(*_enough_to_warm_up(target, prompt, options))
+    contenders = {}
+    for name, drafter in {PLAIN: None, **drafters}.items():
+        contenders[name] = writing(target, prompt, drafter, max_new_tokens=max_new_tokens)
     runs = {}
-    for name, lane in lanes(prompt, options).items():
-        result = Result([each.turns[0].record for each in lane.passes], target.tokenizer)
-        runs[name] = Timeline(result, [each.seconds for each in lane.passes])
-        confirm_same_text(target, prompt, runs[PLAIN].result, result)
+    for name, lane in racer.race(contenders, target.device).items():
+        runs[name] = Timeline.of(lane, target)
+        confirm_same_text(target, prompt, runs[PLAIN].result, runs[name].result)
     return runs
 
 
@@ -67,22 +52,21 @@ def pass_times(
     """For each model and size, the seconds of a pass over so many tokens. All take turns."""
     runners = {name: pass_runner(model, context, max(sizes)) for name, model in models.items()}
     works = {(name, size): partial(runners[name], size) for name in models for size in sizes}
-    seconds = compare(works, choose_device(), repeats)
+    seconds = racer.compare(works, choose_device(), repeats)
     return {name: {size: seconds[name, size] for size in sizes} for name in models}
 
 
 def totals(races: list[dict[str, Timeline]]) -> dict[str, dict[str, float]]:
     """Each runner's "tokens a round" and "speed-up", over all of `races`."""
-    runs = {name: [each[name] for each in races] for name in races[0]}
-    seconds = {name: sum(run.seconds for run in each) for name, each in runs.items()}
-    pooled = {
-        name: Result([record for run in each for record in run.result.rounds])
-        for name, each in runs.items()
-    }
-    return {
-        "tokens a round": {name: pooled[name].tokens_per_round for name in runs},
-        "speed-up": {name: seconds[PLAIN] / seconds[name] for name in runs},
-    }
+    seconds = {}
+    tokens_per_round = {}
+    for name in races[0]:
+        runs = [each[name] for each in races]
+        rounds = [record for run in runs for record in run.result.rounds]
+        seconds[name] = sum(run.seconds for run in runs)
+        tokens_per_round[name] = Result(rounds).tokens_per_round
+    speedups = {name: seconds[PLAIN] / seconds[name] for name in seconds}
+    return {"tokens a round": tokens_per_round, "speed-up": speedups}
 
 
 def watch(

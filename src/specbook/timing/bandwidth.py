@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from specbook.timing.clock import compare
+from specbook.timing.racer import compare
 
 
 def measured_bandwidth(device: torch.device, repeats: int = 5) -> float:
@@ -14,4 +14,6 @@ def measured_bandwidth(device: torch.device, repeats: int = 5) -> float:
         "sum": partial(torch.sum, large),
         "product": partial(torch.mv, large, large[0].clone()),
     }
-    return large.nbytes / min(map(min, compare(works, device, repeats).values()))
+    timings = compare(works, device, repeats)
+    fastest = min(min(seconds) for seconds in timings.values())
+    return large.nbytes / fastest

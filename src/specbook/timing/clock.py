@@ -1,7 +1,7 @@
-"""Honest timing: wait for the device, leave out the warm-up, and let the contenders take turns."""
+"""Reading the time on a device that may still have work in its queue."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -43,22 +43,3 @@ def seconds_between(start: Mark, end: Mark) -> float:
     assert isinstance(start, torch.cuda.Event) and isinstance(end, torch.cuda.Event)
     end.synchronize()
     return start.elapsed_time(end) / 1000
-
-
-def in_turn(contenders: Sequence[T], turn: int) -> Iterator[T]:
-    """All `contenders`, with a different one first on each `turn`, so that drift favours none."""
-    for offset in range(len(contenders)):
-        yield contenders[(turn + offset) % len(contenders)]
-
-
-def compare(
-    works: Mapping[T, Callable[[], object]], device: torch.device, repeats: int = 5
-) -> dict[T, list[float]]:
-    """The seconds of `repeats` interleaved runs of each of `works`, after an untimed one."""
-    for work in works.values():
-        work()
-    seconds: dict[T, list[float]] = {name: [] for name in works}
-    for repeat in range(repeats):
-        for name in in_turn(list(works), repeat):
-            seconds[name].append(timed(works[name], device)[1])
-    return seconds

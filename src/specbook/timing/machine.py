@@ -47,5 +47,8 @@ def describe(device: torch.device) -> str:
 def _cpu_name() -> str:
     # On Linux, `platform` knows only the architecture.
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return named[1] if named else platform.processor() or platform.machine()
+    if info.exists():
+        named = re.search(r"model name\s*: (.+)", info.read_text())
+        if named:
+            return named[1]
+    return platform.processor() or platform.machine()

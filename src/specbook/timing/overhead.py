@@ -13,7 +13,8 @@ class _Counter(TorchDispatchMode):
     def __torch_dispatch__(
         self, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        self.count += not operation.is_view
+        if not operation.is_view:
+            self.count += 1
         return operation(*args, **(kwargs or {}))
 
 

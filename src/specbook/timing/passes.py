@@ -9,7 +9,7 @@ import numpy
 import torch
 
 from specbook.core import Cache, Model, Output
-from specbook.timing.clock import compare
+from specbook.timing.racer import compare
 
 CURVE_SIZES = (1, 2, 4, 6, 8, 12, 24, 48)
 """The tuned kernel's cost bends where a tile is full, at 6 tokens or at 12."""
@@ -42,7 +42,8 @@ def pass_runner(model: Model, context: int, largest: int) -> Callable[[int], Out
 
 
 def cache_bytes_per_token(model: Model) -> int:
-    model.forward([0], cache := Cache(1))
+    cache = Cache(1)
+    model.forward([0], cache)
     return sum(2 * keys[0, :, 0].nbytes for keys in cache.keys.values())
 
 
@@ -55,9 +56,11 @@ def known_curve(model: Model, sizes: Iterable[int] = CURVE_SIZES) -> dict[int, f
     """`known_seconds` for each of `sizes` that fits in the model's context."""
     known = _known.setdefault(model, {})
     sizes = [size for size in sizes if size < model.context_length]
-    if new := [size for size in sizes if size not in known]:
+    new = [size for size in sizes if size not in known]
+    if new:
         timed = pass_seconds(model, new, context=1, repeats=2)
-        if sum(map(sum, timed.values())) < BRIEF:
+        spent = sum(sum(seconds) for seconds in timed.values())
+        if spent < BRIEF:
             timed = pass_seconds(model, new, context=1, repeats=6)
         known |= {size: min(seconds) for size, seconds in timed.items()}
     return {size: known[size] for size in sizes}
@@ -65,7 +68,8 @@ def known_curve(model: Model, sizes: Iterable[int] = CURVE_SIZES) -> dict[int, f
 
 def along(curve: Mapping[int, float], tokens: float) -> float:
     """The seconds for so many `tokens`: between the points of `curve`, or on its last slope."""
-    sizes, seconds = list(curve), list(curve.values())
+    sizes = list(curve)
+    seconds = list(curve.values())
     if tokens <= sizes[-1] or len(sizes) == 1:
         return float(numpy.interp(tokens, sizes, seconds))
     slope = max(seconds[-1] - seconds[-2], 0) / (sizes[-1] - sizes[-2])

@@ -9,8 +9,9 @@ from specbook.api.job import make_job
 from specbook.api.prompt import Prompt
 from specbook.api.result import Result
 from specbook.core import Drafter, Model
-from specbook.core.loop import decode
-from specbook.timing.clock import Mark, mark, seconds_between, timed
+from specbook.timing.clock import seconds_between
+from specbook.timing.contenders import MarkedRound, rounds_of
+from specbook.timing.racer import Lane, take_turns
 
 PHASES = ("draft", "verify", "accept", "host")
 """The parts of a round, in order. The last is bookkeeping: caches, text and stopping."""
@@ -27,6 +28,25 @@ class Timeline:
     result: Result
     round_seconds: list[float]
     phase_seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
+
+    @classmethod
+    def of(cls, lane: Lane, target: Model) -> "Timeline":
+        """From a lane in which `target` wrote one text."""
+        timeline = cls(Result([], target.tokenizer), [])
+        for outcome, seconds in zip(lane.outcomes, lane.seconds, strict=True):
+            timeline.add(outcome, seconds)
+        return timeline
+
+    def add(self, outcome: MarkedRound, seconds: float) -> None:
+        self.result.rounds.append(outcome.record)
+        self.round_seconds.append(seconds)
+        if not outcome.marks:  # A prefill has no parts.
+            return
+        parts = [seconds_between(start, end) for start, end in pairwise(outcome.marks)]
+        # No mark ends the last part, so it gets the time that is left.
+        parts.append(max(seconds - sum(parts), 0))
+        for phase, part in zip(PHASES, parts, strict=True):
+            self.phase_seconds[phase] += part
 
     @property
     def seconds(self) -> float:
@@ -63,23 +83,12 @@ def timed_generate(
 ) -> Timeline:
     """`generate` with a clock. `on_round` sees the run so far, and its own time is not counted."""
     job = make_job(target, [prompt], drafter, **options)
-    device = target.device
-    marks: list[Mark] = []
-    job.call.announce = lambda step: marks.append(mark(device))
-
-    rounds = decode(job.row(request=0, index=0), job.drafter)
     timeline = Timeline(Result([], target.tokenizer), [])
-    while True:
-        marks.clear()
-        record, seconds = timed(lambda: next(rounds, None), device)
-        if record is None:
-            return timeline
-        if marks:  # The prefill has no steps.
-            parts = [seconds_between(start, end) for start, end in pairwise(marks)]
-            parts.append(max(seconds - sum(parts), 0))
-            for phase, part in zip(PHASES, parts, strict=True):
-                timeline.phase_seconds[phase] += part
-        timeline.result.rounds.append(record)
-        timeline.round_seconds.append(seconds)
+
+    def note(name: str, lane: Lane) -> None:
+        timeline.add(lane.outcomes[-1], lane.seconds[-1])
         if on_round:
             on_round(timeline)
+
+    take_turns({"alone": rounds_of(job, marked=True)}, target.device, on_step=note)
+    return timeline

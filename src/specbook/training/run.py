@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from specbook.heads.head import Head
+from specbook.timing.progress import progress_line
 from specbook.training.corpus import Corpus
 from specbook.training.objective import agreement
 from specbook.training.trainer import Trainer
@@ -47,8 +48,7 @@ def write_missing(corpus: Corpus, accelerator: Any, say: Say) -> None:
     began = time.perf_counter()
     for done, number in enumerate(mine, start=1):
         corpus.write(number)
-        left = (time.perf_counter() - began) / done * (len(mine) - done)
-        say(f"writing: shard {done} of {len(mine)}, {left / 60:.1f} min left")
+        say(progress_line("writing: shard", done, len(mine), time.perf_counter() - began))
     accelerator.wait_for_everyone()
 
 
@@ -57,19 +57,23 @@ def train_to_the_end(trainer: Trainer, checkpoint: Path, save_every: float, say:
 
     Ctrl-C lets the step finish, and saves before it stops.
     """
-    accelerator, losses = trainer.accelerator, []
+    accelerator = trainer.accelerator
+    losses = []
     if checkpoint.exists():
         trainer.resume(checkpoint)
         say(f"Resuming after step {trainer.steps_done} of {trainer.steps}.")
-    reported = saved = time.perf_counter()
+    reported = time.perf_counter()
+    saved = reported
     with _deferred_interrupts(accelerator.set_trigger):
         while trainer.steps_done < trainer.steps:
             losses.append(trainer.step())
-            interrupted, now = accelerator.check_trigger(), time.perf_counter()
+            interrupted = accelerator.check_trigger()
+            now = time.perf_counter()
             is_last = interrupted or trainer.steps_done == trainer.steps
             if is_last or now - reported > REPORT_SECONDS:
                 say(_progress(trainer, losses))
-                reported, losses = now, []
+                reported = now
+                losses = []
             if accelerator.is_main_process and (is_last or now - saved >= save_every):
                 trainer.save(checkpoint)
                 saved = time.perf_counter()
@@ -81,10 +85,9 @@ def train_to_the_end(trainer: Trainer, checkpoint: Path, save_every: float, say:
 
 
 def _progress(trainer: Trainer, losses: list[float]) -> str:
-    done, steps = trainer.steps_done, trainer.steps
-    left = trainer.seconds / done * (steps - done)
+    so_far = progress_line("training: step", trainer.steps_done, trainer.steps, trainer.seconds)
     loss = sum(losses) / len(losses)
-    return f"training: step {done} of {steps}, loss {loss:.3f}, {left / 60:.1f} min left"
+    return f"{so_far}, loss {loss:.3f}"
 
 
 def _record(trainer: Trainer) -> dict[str, Any]:

@@ -43,8 +43,12 @@ class ChiSquare:
     @property
     def p_value(self) -> float:
         """How often an exact method would give counts at least this far from the expected ones."""
-        halves = torch.tensor([len(self.expected) - 1, self.statistic], dtype=torch.float64) / 2
-        return 0.0 if self.impossible else float(torch.special.gammaincc(*halves))
+        if self.impossible:
+            return 0.0
+
+        from scipy.stats import chi2  # Late, because SciPy is slow to import.
+
+        return float(chi2.sf(self.statistic, df=len(self.expected) - 1))
 
     def __bool__(self) -> bool:
         return self.p_value >= SIGNIFICANCE
@@ -101,7 +105,8 @@ def chi_square_test(
     texts = [tuple(generate(target, ids, drafter, seed=seed, **options).tokens) for seed in seeds]
 
     expected, impossible = _bins(target, ids, texts, tokens, sampling)
-    starts, guessed_parts = ({key[:end] for key in expected} for end in (1, tokens - 1))
+    starts = {key[:1] for key in expected}
+    guessed_parts = {key[: tokens - 1] for key in expected}
     if len(guessed_parts) == len(starts) and not impossible:
         raise ValueError(
             f"{len(texts)} texts are too few to count second tokens, so no guess would be tested: "
@@ -123,7 +128,8 @@ def _bins(
         if len(start) == tokens:
             return {start: count}
         history = [*prompt, *start]
-        probs = sampling.probs(target.forward(history, scored=1).logits[0], history).cpu()
+        logits = target.forward(history, scored=1).logits[0]
+        probs = sampling.probs(logits, history).cpu()
         following = [text[len(start)] for text in texts if text[: len(start)] == start]
         impossible += int((probs[following] == 0).sum())
 
@@ -142,5 +148,7 @@ def _bins(
 
 def _bin_of(text: Text, bins: dict[Text, float]) -> Text:
     """The longest key that `text` starts with. An impossible text has none, and joins the first."""
-    starts = (text[:end] for end in reversed(range(len(text) + 1)))
-    return next((start for start in starts if start in bins), next(iter(bins)))
+    for end in range(len(text), -1, -1):
+        if text[:end] in bins:
+            return text[:end]
+    return next(iter(bins))

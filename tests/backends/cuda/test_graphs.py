@@ -12,7 +12,8 @@ from specbook.api.job import make_job
 from specbook.backends.cuda import graphs, static_cache
 from specbook.backends.cuda.launcher import GraphLauncher
 from specbook.backends.cuda.transfer import count_reads
-from specbook.timing.interleave import interleave
+from specbook.timing.contenders import rounds_of
+from specbook.timing.racer import take_turns
 from specbook.timing.timeline import timed_generate
 from specbook.verify.divergence import first_divergence
 from support import HEAD_DRAFTERS, every_head, greedy, oracle_logits, random_head
@@ -182,9 +183,11 @@ def test_a_second_race_records_no_graph(load):
     drafters = {name: DRAFTERS[name](draft) for name in ("default", "fixed tree", "n-gram")}
 
     def graphs_after_a_race():
-        interleave(
-            {n: make_job(target, [PROMPT], d, max_new_tokens=13) for n, d in drafters.items()}
-        )
+        runs = {
+            name: rounds_of(make_job(target, [PROMPT], drafter, max_new_tokens=13))
+            for name, drafter in drafters.items()
+        }
+        take_turns(runs, target.device)
         return {*recorded(target), *recorded(draft)}
 
     assert graphs_after_a_race() == graphs_after_a_race()

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import matplotlib.pyplot as plt
 
 from specbook.bench.load_report import LoadReport
-from specbook.bench.report import NAMES, Report
+from specbook.bench.method_tables import NAMES
+from specbook.bench.report import Report
 from specbook.teach.figures.network import SHADES
 from specbook.teach.figures.style import (
     GREY,
@@ -21,7 +22,8 @@ from specbook.teach.figures.style import (
 def methods(report: Report, names: Mapping[str, str] | None = None) -> None:
     """Each method's speed-up in `report`, with its 95% interval. `names` relabels methods."""
     ranked = sorted(report.methods[1:], key=report.speedup, reverse=True)
-    labels = [(NAMES | dict(names or {})).get(method, method) for method in ranked]
+    relabelled = NAMES | dict(names or {})
+    labels = [relabelled.get(method, method) for method in ranked]
     figure, axes = plt.subplots(figsize=(WIDTH, 1.1 + 0.27 * len(ranked)))
     for place, method in enumerate(ranked):
         speedup = report.speedup(method)
@@ -49,9 +51,12 @@ def methods(report: Report, names: Mapping[str, str] | None = None) -> None:
 def crossover(report: LoadReport) -> None:
     """Each fixed depth's speed-up against the load, with intervals."""
     figure, axes = plt.subplots(figsize=(WIDTH, 3.4))
-    for method in (method for method in report.methods if method in NAMED_LINES):
+    for method in report.methods:
+        if method not in NAMED_LINES:
+            continue
         colour, dashes = NAMED_LINES[method]
-        values, lows, highs = zip(*(report.ratio(method, n) for n in report.loads), strict=True)
+        estimates = [report.ratio(method, users) for users in report.loads]
+        values, lows, highs = zip(*estimates, strict=True)
         axes.plot(report.loads, values, "o", color=colour, ls=dashes, markersize=4, label=method)
         axes.fill_between(report.loads, lows, highs, color=colour, alpha=0.12, linewidth=0)
     axes.axhline(1, color=TARGET, linewidth=1)
@@ -74,7 +79,8 @@ def prediction_errors(
     for y, (depth, row) in enumerate(errors.items()):
         for x, (users, error) in enumerate(row.items()):
             text = "fitted" if (depth, users) == fitted else f"{error:+.0%}"
-            axes.text(x, y, text, ha="center", va="center", c="w" if abs(error) > 0.45 else INK)
+            colour = "white" if abs(error) > 0.45 else INK  # Ink would not show on a dark cell.
+            axes.text(x, y, text, ha="center", va="center", color=colour)
     axes.set_xticks(range(len(loads)), map(str, loads))
     axes.set_yticks(range(len(errors)), [f"depth {depth}" for depth in errors])
     axes.set(xlabel="users", title="Predicted throughput against measured")
