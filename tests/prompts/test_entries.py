@@ -59,6 +59,8 @@ def test_neither_of_two_settings_wins_in_silence(keywords, cause, target, file):
 RELEASED = {
     "a.txt": ("\ufeffCafé?\r\n\r\nTwo words\r\n", "10817efbb4a35125"),
     "a.csv": ('id;instruction;input\r\n1;"Sort\r\nthese";b a\r\n2;Sing;\r\n', "5e8c45ed22a0e747"),
+    "spaces.txt": (" Café?  \nTwo words\t\n", "10817efbb4a35125"),
+    "spaces.csv": ('id;instruction;input\n1;"Sort\nthese ";b a \n2; Sing ; \n', "5e8c45ed22a0e747"),
     "turns.jsonl": (
         '{"turns": ["a", "b"], "category": "qa"}\n{"prompt": [1, 2]}',
         "5fc15054c058842b",

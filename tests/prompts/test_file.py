@@ -24,7 +24,6 @@ JSON_FORMS = {
     "a list of objects": json.dumps(ROWS, indent=2),
     "lines of texts": '"Café?"\n"Two words"',
     "lines of objects": "\n".join(map(json.dumps, ROWS)),
-    "indented objects": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "mixed lines": '"Café?"\n\n{"prompt": "Two words"}',
     "upper-case keys": '{"PROMPT": "Café?"}\n{"Messages":[{"Role":"USER","Content":"Two words"}]}',
     "turns": '{"turns": ["Café?", "Why?"]}\n{"prompt": null, "turns": ["Two words"]}',
@@ -51,7 +50,6 @@ JSON_FORMS = {
         )
         for text in TEXTS
     ),
-    "texts beside their results": json.dumps({"prompts": TEXTS, "results": [{"prompt": "Six."}]}),
     "a log": json.dumps([{"request": {"input": text}, "response": "Six."} for text in TEXTS]),
     "texts under one key": json.dumps({"version": 1, "prompts": TEXTS}),
     "rows under one key": json.dumps({"tags": ["a"], "data": ROWS}, indent=1),
@@ -59,12 +57,8 @@ JSON_FORMS = {
     "a log with its answers": json.dumps(
         [{"messages": sb.chat(text), "choices": [{"message": "Six."}]} for text in TEXTS]
     ),
-    "a prompt twice": json.dumps([{"prompt": text, "messages": sb.chat(text)} for text in TEXTS]),
     "empty extras": json.dumps(
         [row | {"tools": [], "system": "", "context": None} for row in ROWS]
-    ),
-    "a context that the prompt quotes": json.dumps(
-        [{"prompt": t, "context": t[:3]} for t in TEXTS]
     ),
     "joined files": '"Café?"\n\ufeff"Two words"',
 }
@@ -104,7 +98,13 @@ SENT = ["<u>Café?</u><a>", "<u>Two words</u><a>"]
 
 @pytest.mark.parametrize("name", ["a.txt", "A.TXT", "a"])
 @pytest.mark.parametrize(
-    "content", ["Café?\nTwo words\n", "\ufeffCafé?\r\n \r\nTwo words", "Café?\rTwo words\r"]
+    "content",
+    [
+        "Café?\nTwo words\n",
+        "\ufeffCafé?\r\n \r\nTwo words",
+        "Café?\rTwo words\r",
+        "Café? \t\n  Two words\u00a0\n",
+    ],
 )
 def test_text_reads_the_same_however_it_was_saved(name, content, sent):
     assert sent(name, content) == SENT
@@ -144,12 +144,10 @@ def test_a_file_may_hold_one_prompt(prompt, read):
         "Quick question, what is it?\nIf it rains, why?",
         "One\nText, email or call: which is best?",
         'One\n{"query": "y"} is this JSON?',
-        "Question, please",
         '"Quoted, and whole"',
         "Name a fruit.\nid,prompt\nRed, or green?",
         "Name a fruit.\nprompt",
         'One\n{"prompt": "a line among others"}',
-        "    return total  ",
         "A\ttab and a\u2028separator",
     ],
 )
@@ -168,11 +166,16 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.txt", "short\n" + "long " * 99, "line 2.*no room"),
         ("a.jsonl", '"one"\ntwo', "line 2 is not JSON"),
         ("a.jsonl", '{"prompt": "one"}\n\n{"prompt": "tw', "line 3 is not JSON"),
-        ("a.jsonl", '{"prompt": "one"\n{"prompt": "two"}', "starts on line 1"),
-        ("a.jsonl", '{"prompt": "one"},\n{"prompt": "two"}', "line 1 is not JSON: ','"),
+        ("a.jsonl", '"one"\n{"prompt": "two"\n"three"', "line 2 is not JSON"),
+        (
+            "a.jsonl",
+            '{"prompt": "one"},\n{"prompt": "two"}',
+            "line 1 is not JSON.*one value a line",
+        ),
+        ("a.json", '{\n"prompt": "one"\n}\n{\n"prompt": "two"\n}', "one value a line"),
         ("a.json", "{'prompt': 'one'}", "line 1 is not JSON"),
         ("a.txt", 'My prompts\n{"prompt": "one"}\n{"prompt": "two"}', "looks like JSON"),
-        ("a.json", '[\n"one"\n"two"\n]', "is not JSON.*line 3"),
+        ("a.json", '[\n"one"\n"two"\n]', "line 3 is not JSON"),
         ("a.jsonl", '{"ask": "one", "text": "two"}', 'line 1.*--column.*"ask", "text"'),
         ("a.json", '{"train": [{"prompt": "a"}], "test": [{"prompt": "b"}]}', '"train", "test"'),
         ("a.jsonl", '[{"role": "user", "content": [{"image_url": "a.png"}]}]', "only text"),
@@ -180,7 +183,8 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.jsonl", '{"text": "### Human: one ### Assistant: two"}', "--column"),
         ("a.json", '{"inputs": "one", "targets": ["two", "three"]}', "--column"),
         ("a.json", '{"input": "one", "user_prompt": "two"}', "'input' would not reach"),
-        ("a.csv", "type,content\nquestion,one\nquestion,two", "line 2 could be a header.*--column"),
+        ("a.csv", "type,content\nquestion,one\nquestion,two", "line 2 could be a header"),
+        ("a.csv", "Support prompts\n\nprompt\nOne", "line 3 could be a header"),
         ("a.csv", "messages\n\"[{'role': 'user'}]\"", "line 2.*not JSON"),
         ("a.txt", "id, prompt\n1, one", r"looks like a table.*\.csv"),
         ("a.txt", "prompt\none", "looks like a table"),
@@ -188,8 +192,8 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.csv", "One\nTwo\ninput,output\nThree, four", "line 3 could be a header"),
         ("a.csv", "One\nprompt\nTwo", "line 2 could be a header"),
         ("a.txt", '"One,\ntwo."\nThree', "looks like a table"),
-        ("a.csv", "one\ntwo", r"--column, from \['one'\]"),
-        ("a.csv", "Export\nid,ask\n1,one", r"--column, from \['id', 'ask'\]"),
+        ("a.csv", "one\ntwo", "add a line that names the columns"),
+        ("a.csv", "Export\nid,ask\n1,one", "--column.*id,ask"),
         ("a.txt", "1\tone\n2\ttwo", "looks like a table"),
         ("a.csv", "id,prompt\n1,one\n2,two, three", "line 3 has 3 cells"),
         ("a.csv", 'id,prompt\n1,"one\n2,two', "line 2 is not a row.*quotation"),
@@ -202,21 +206,21 @@ def test_text_that_only_resembles_another_format_stays_text(line, read):
         ("a.txt.gz", gzip.compress(b"one\ntwo", mtime=0)[:-9], "not a whole gzip"),
         ("a.txt.gz", b"one", "not a whole gzip"),
         ("a.jsonl", '{"prompt": "one", "Prompt": "two"}', "two different values"),
-        ("a.jsonl", '{"prompt": "one", "prompt": "two"}', "line 1.*two different values"),
-        ("a.jsonl", '{"prompt": "one", "question": "two"}', "'prompt' or 'question'.*--column"),
-        ("a.json", '{"system": "Be brief.", "prompts": ["one"]}', "'system' stands outside"),
-        ("a.jsonl", '{"prompt": [1, 2], "system": "Be brief."}', "no place for 'system'"),
+        ("a.jsonl", '"a"\n{"prompt": "one", "prompt": "two"}', "line 2.*two different values"),
+        ("a.jsonl", '{"prompt": "one", "question": "two"}', 'several.*"prompt", "question"'),
+        ("a.json", '{"system": "Be brief.", "prompts": ["one"]}', "each record must hold one"),
+        ("a.json", '{"system": "Be brief.", "data": [{"prompt": "a"}]}', '"system", "data"'),
+        ("a.jsonl", '{"prompt": [1, 2], "system": "Be brief."}', "no place for a system prompt"),
         ("a.jsonl", '{"prompt": "one", "tools": "web"}', "'tools' is not JSON"),
         ("a.jsonl", '{"prompt": "one", "tools": [{"name": "web"}]}', "line 1.*drops tools"),
-        ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*at '```json'"),
+        ("a.json", '```json\n["one"]\n```', "line 1 is not JSON.*at '```json"),
         ("a.csv", "", "no prompts"),
-        ("a.jsonl", '{"instruction": null, "input": "b a"}', "'instruction' is empty"),
-        ("a.jsonl", '{"prompt": null}', "line 1.*is empty"),
+        ("a.jsonl", '{"prompt": null}', "line 1.*missing or empty"),
         ("a.jsonl", '[{"role": "cook", "content": "one"}]', "line 1.*role must be.*'cook'"),
-        ("a.jsonl", '{"turns": []}', "line 1.*'turns' is empty"),
-        ("a.jsonl", '{"prompt": ["one", "two"]}', "line 1.*must be text"),
+        ("a.jsonl", '{"turns": []}', "line 1.*missing or empty"),
+        ("a.jsonl", '{"prompt": ["one", "two"]}', "line 1.*one text or one chat"),
         ("a.json", '["one", " "]', "prompt 2.*empty"),
-        ("a.json", '["one", 2]', "prompt 2.*must be text"),
+        ("a.json", '["one", 2]', "prompt 2.*one text or one chat"),
         ("a.jsonl", '"cut \\ud83d"', "line 1.*not a character"),
         ("a.jsonl", '[{"role": "user", "content": null}]', "line 1.*needs text"),
         ("a.jsonl", '[{"role": "assistant", "content": "one"}]', "line 1.*only an answer"),
@@ -228,7 +232,7 @@ def test_a_bad_file_is_refused_with_the_place(name, content, cause, sent):
         sent(name, content)
 
 
-CELLS = ['Say "hi", then; stop | now.', "Mend this:\nprint(1", "  Café? "]
+CELLS = ['Say "hi", then; stop | now.', "Mend this:\n    print(1", "Café?"]
 
 
 def table(rows, separator=","):
@@ -253,8 +257,7 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
         ("a.csv", table([["Prompt"], *zip(CELLS)]), None, CELLS),
         ("a.csv", "prompt\nOne, two\nThree", None, ["One, two", "Three"]),
         pytest.param("a.csv", "prompt\n" + "a" * 200_000, None, ["a" * 200_000], id="long"),
-        ("a.csv", table(zip(CELLS)), "1", CELLS),
-        ("a.csv", '"One,\ntwo."\nThree', "1", ["One,\ntwo.", "Three"]),
+        ("a.csv", 'prompt ,id\n One  ,1\n" Two ",2 ', None, ["One", "Two"]),
         ("a.csv", 'id, prompt\n1, "one, two"', None, ["one, two"]),
         ("a.csv", "prompt,answer\nOne,a\nTwo,", None, ["One", "Two"]),
         ("a.tsv", "prompt\tanswer\nOne\tcode, input, output\nTwo\ta, b, c", None, ["One", "Two"]),
@@ -265,8 +268,6 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
             ["Quick question, why?", "So, why?"],
         ),
         ("a.csv", "Details,,Values\nid,prompt,score\n1,One,2", None, ["One"]),
-        ("a.csv", "One,a\nTwo,", "1", ["One", "Two"]),
-        ("a.tsv", "Hello, one\ta\nHi, two\tb", "1", ["Hello, one", "Hi, two"]),
         ("a.json", '{"user_prompt": "One", "answers": ["a", "b"]}', None, ["One"]),
         ("a.json", '{"instruction": "Add.", "input": [1, 2]}', None, ["Add.\n\n[1, 2]"]),
         (
@@ -275,7 +276,6 @@ def test_a_table_reads_the_same_however_it_was_saved(separator, name, above, hea
             None,
             [sb.chat("One")],
         ),
-        ("a.tsv", table(enumerate(CELLS), "\t"), "2", CELLS),
         ("a.csv", "instruction,input,output\nSort these.,b a,a b", None, ["Sort these.\n\nb a"]),
         ("a.csv", "Export\n\nid;Ask;prompt\n1;one;two", "ask", ["one"]),
         ("a.jsonl", '{"ask": "one", "prompt": "two"}', " ASK", ["one"]),
@@ -290,19 +290,18 @@ def test_one_column_is_found_or_can_be_named(name, content, column, wanted, read
     ("name", "content"), [("a.csv", "id,prompt\n1,a"), ("a.json", '{"id": 1, "prompt": "a"}')]
 )
 def test_a_column_that_is_not_there_gets_the_choices(name, content, read):
-    with pytest.raises(ValueError, match=r"'ask'.*--column.*id.*prompt"):
+    with pytest.raises(ValueError, match=r"--column.*id.*prompt"):
         read(name, content, "ask")
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.txt", "One,a\nTwo,b", r"no columns: rename it to \.csv"),
-        ("a.csv", "Hello, you\nHi", "lines 1 and 2 differ"),
-        ("a.csv", "Hello, you;a\nHi, you;b", "could separate its cells"),
+        ("a.txt", "One,a\nTwo,b", r"no columns.*rename a table to \.csv"),
+        ("a.csv", "Hello, you\nHi", "add a line that names the columns"),
     ],
 )
-def test_a_columns_number_never_cuts_a_sentence(name, content, cause, read):
+def test_a_file_with_no_header_is_never_cut_into_columns(name, content, cause, read):
     with pytest.raises(ValueError, match=cause):
         read(name, content, "1")
 
@@ -329,7 +328,6 @@ AFTER_A_CALL = [
         ({"input": "Who?", "context": "Ann did."}, "Who?\n\nAnn did."),
         ({"instruction": "Add.", "input": 0, "context": "Sums"}, "Add.\n\n0\n\nSums"),
         ({"messages": AFTER_A_CALL, "tools": TOOLS}, Entry(AFTER_A_CALL, TOOLS)),
-        ({"prompt": "When?", "functions": [FUNCTION]}, Entry("When?", TOOLS)),
         ({"prompt": "When?", "tools": json.dumps(TOOLS)}, Entry("When?", TOOLS)),
         ({"tools": TOOLS, "request": {"prompt": "When?"}}, Entry("When?", TOOLS)),
         (
@@ -352,7 +350,7 @@ def test_what_the_model_should_see_is_kept_as_written(record, wanted, read):
 @pytest.mark.parametrize("column", [None, "prompt"])
 @pytest.mark.parametrize(
     "field",
-    ["context", "input", "document", "documents", "choices", "option_a", "chat_history", "image"],
+    ["context", "input", "documents", "choices", "option_a", "chat_history", "image", "functions"],
 )
 def test_a_field_that_has_no_place_is_refused_by_name(field, column, read):
     cause = f"'{field}' would not reach the model.*rename"

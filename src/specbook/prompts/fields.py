@@ -13,14 +13,14 @@ PROMPT_LIKE = re.compile(r"(?!system|negative)([a-z]+_)?(prompt|question)s?(_tex
 SYSTEM = ("system", "system_prompt", "system_message", "system_instruction", "instructions")
 ENVELOPES = ("body", "request", "params", "extra_body")
 """Batch files and logs keep the request, or a part of it, one level down."""
-SETTINGS = ("tools", "functions", "chat_template_kwargs")
+OTHERS_READ = ("tools", "chat_template_kwargs", "role", "content")
 SEEN_BY_THE_MODEL = re.compile(
     r"""instruction | inputs? | (\w+_)?(contexts?|documents?|passages?|history|choices)
       | ctxs | docs | articles? | paragraphs? | story | table | schema | starter_code
       | options | endings | (option|choice)_?\w | examples | few_shots? | demonstrations
       | system_(instructions|prompts|messages|msg) | sys_prompt | developer(_message|_prompt)?
       | preamble | prefix | prefill | suffix | images? | image_url | audio | video | attachments
-      | chat_template | enable_thinking | reasoning_effort | previous_response_id""",
+      | functions | chat_template | enable_thinking | reasoning_effort | previous_response_id""",
     re.VERBOSE,
 )
 """Fields that belong in the prompt, though only their author knows where, or in what words."""
@@ -37,7 +37,7 @@ def is_prompt_name(name: str) -> bool:
 
 def matters(name: str) -> bool:
     """Whether a field of this name changes what the model sees."""
-    is_read = name in SYSTEM + SETTINGS or is_prompt_name(name)
+    is_read = name in SYSTEM + OTHERS_READ or is_prompt_name(name)
     return is_read or SEEN_BY_THE_MODEL.fullmatch(name) is not None
 
 
@@ -46,7 +46,7 @@ def by_name(pairs: Iterable[tuple[str, Any]]) -> Record:
     record: Record = {}
     for written, value in pairs:
         name = plain_name(written)
-        if record.get(name, value) != value and (matters(name) or name in ("role", "content")):
+        if record.get(name, value) != value and matters(name):
             raise ValueError(f"{name!r} comes twice, with two different values: rename one")
         record[name] = value
     return record

@@ -10,7 +10,7 @@ from typing import Any
 
 from specbook.api.prompt import Prompt
 from specbook.prompts.entry import Entry
-from specbook.prompts.fields import PROMPTS, is_prompt_name, plain_name
+from specbook.prompts.fields import is_prompt_name
 from specbook.prompts.shapes import prompt_in, prompts_listed_in
 from specbook.prompts.table import table_rows
 
@@ -21,10 +21,9 @@ TABLE = (".csv", ".tsv")
 FORMATS = "save the prompts as text, JSON or CSV, in UTF-8"
 
 # A bracket alone is not enough, since "[INST] ..." and "{name} ..." are prompts.
-_OPENS_JSON = re.compile(r"""[\s\[]*[{\[]\s*["']""")
-_JSON_LINE = re.compile(r'\s*(\{\s*".*\}|"(\\.|[^"\\])*+"|\[[\d\s,\[\]]*\]),?\s*')
+_OPENS_JSON = re.compile(r'[\s\[]*[{\[]\s*"')
+_ONLY_NAMES = re.compile(r'([\w"]|[,;|\t] ?)+')
 _QUOTED_CELL = re.compile(r'^"[^"\n]*+(""|\n)([^"]|"")*+"$', re.MULTILINE)
-_NOT_SPACE = re.compile(r"\S")
 
 
 def read_prompt_file(path: Path, column: str | None = None) -> dict[str, Prompt | Entry]:
@@ -42,10 +41,11 @@ def read_prompt_file(path: Path, column: str | None = None) -> dict[str, Prompt 
         elif suffix in JSON:
             records = _json_values(text)
         elif suffix in TABLE:
-            records = table_rows(text, column, is_tsv=suffix == ".tsv")
+            records = table_rows(text, column)
         else:
-            records = _lines(text, column)
-    except ValueError as error:
+            records = _lines(text)
+            _check_is_text(text, list(records.values()))
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from error
     if not records:
         raise ValueError(f"{path} holds no prompts")
@@ -78,64 +78,45 @@ def read_text(path: Path) -> str:
     return text.replace("\n\ufeff", "\n")  # Files joined end to end keep their byte-order marks.
 
 
-def _lines(text: str, column: str | None) -> dict[str, Any]:
-    """One prompt a line. A file that is plainly something else is asked about, not guessed at."""
+def _lines(text: str) -> dict[str, Any]:
+    """The lines that are not blank, without the spaces at their ends."""
     numbered = enumerate(text.split("\n"), start=1)
-    by_place = {f"line {number}": line for number, line in numbered if line.strip()}
-    lines = list(by_place.values())
-    json_lines = [line for line in lines if _JSON_LINE.fullmatch(line)]
+    return {f"line {number}": line.strip() for number, line in numbered if line.strip()}
+
+
+def _check_is_text(text: str, lines: list[str]) -> None:
+    """Read a line at a time, JSON or a table under the wrong suffix would give wrong prompts."""
     otherwise = 'If each line is a prompt, save them in a .jsonl file, as {"prompt": "..."}'
-    if column is not None:
-        raise ValueError(
-            "a text file has no columns: rename it to .csv or .jsonl, or drop --column"
-        )
+    json_lines = [line for line in lines if line[0] + line[-1] in ('""', "{}")]
     if _OPENS_JSON.match(text) or len(json_lines) > len(lines) / 2:
         raise ValueError(f"it looks like JSON. If it is, rename it to .jsonl. {otherwise}")
-    if _QUOTED_CELL.search(text) or _starts_like_a_table(lines):
+    names = re.findall(r"\w+", lines[0])
+    has_header = _ONLY_NAMES.fullmatch(lines[0]) and any(map(is_prompt_name, names))
+    if has_header or all("\t" in line for line in lines) or _QUOTED_CELL.search(text):
         raise ValueError(f"it looks like a table. If it is, rename it to .csv. {otherwise}")
-    return by_place
-
-
-def _starts_like_a_table(lines: list[str]) -> bool:
-    if len(lines) < 2:
-        return False
-    header = re.split("[,;|\t]", lines[0].replace('"', ""))
-    if all("\t" in line.strip() for line in lines):
-        return True
-    if len(header) == 1:
-        return plain_name(header[0]).removesuffix("s") in PROMPTS
-    is_a_sentence = lines[0].rstrip().endswith((".", "?", "!"))
-    fits_the_next = len(re.split("[,;|\t]", lines[1])) >= len(header)
-    return any(map(is_prompt_name, header)) and fits_the_next and not is_a_sentence
 
 
 def _json_values(text: str) -> dict[str, Any]:
-    """The values that follow one another in `text`, or the items of its only list."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
-    values = {}
-    line = 1
-    start = 0
-    found = _NOT_SPACE.search(text)
-    while found:
-        line += text.count("\n", start, found.start())
-        start = found.start()
-        if f"line {line}" in values:
-            raise ValueError(f"line {line} is not JSON: {found[0]!r} follows its value")
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            near = text[error.pos :][:30].split("\n")[0]
-            cause = f"{error}, at {near!r}"
-            raise ValueError(f"what starts on line {line} is not JSON: {cause}") from error
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"line {line} cannot be read: {error}") from error
-        values[f"line {line}"] = value
-        found = _NOT_SPACE.search(text, end)
-
-    listed = prompts_listed_in(value) if len(values) == 1 else None
+    """The items of the file's one list, or else the value on each line."""
+    try:
+        whole = json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            cause = f"{error.msg}, at {text[error.pos : error.pos + 20]!r}"
+            raise ValueError(f"line {error.lineno} is not JSON: {cause}") from error
+        return {place: _json_line(line, place) for place, line in _lines(text).items()}
+    listed = prompts_listed_in(whole)
     if listed is None:
-        return values
+        return {"line 1": whole}
     return {f"prompt {number}": item for number, item in enumerate(listed, start=1)}
+
+
+def _json_line(line: str, place: str) -> Any:
+    try:
+        return json.loads(line, object_pairs_hook=_without_repeats)
+    except ValueError as error:
+        cause = getattr(error, "msg", error)  # Its full text would say "line 1".
+        raise ValueError(f"{place} is not JSON: {cause}. Write one value a line") from error
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

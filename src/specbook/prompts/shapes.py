@@ -1,188 +1,145 @@
 """Finding the request in one record of a data set or a log, and leaving its answer behind."""
 
 import json
-import re
 from typing import Any
 
 from specbook.api.prompt import Prompt, chat
+from specbook.prompts import fields
 from specbook.prompts.entry import Entry
-from specbook.prompts.fields import (
-    ENVELOPES,
-    FIRST_TURN,
-    PROMPT_LIKE,
-    PROMPTS,
-    QUESTIONS,
-    SEEN_BY_THE_MODEL,
-    SYSTEM,
-    Record,
-    by_name,
-    matters,
-    plain_name,
-)
+from specbook.prompts.fields import Record, by_name, is_prompt_name, plain_name
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
-TOOL_FIELDS = ("tool_calls", "tool_call_id", "function_call")
 SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
+TOOL_FIELDS = ("tool_calls", "tool_call_id", "function_call")
 
 
 def prompts_listed_in(value: Any) -> list[Any] | None:
     """The prompts in a file's only `value`, if it is a list of them or has one under one key."""
-    if isinstance(value, list):
-        is_one_prompt = _is_chat(value) or _is_list_of(int, value)
-        return None if is_one_prompt else value
-    fields = by_name(value.items()) if isinstance(value, dict) else {}
-    if not fields.keys().isdisjoint(PROMPTS + ENVELOPES):
+    if isinstance(value, list) and not _is_chat(value) and not _is_list_of(int, value):
+        return value
+    record = _fields_of(value) if isinstance(value, dict) else {}
+    names = [name for name in record if fields.matters(name) or _is_list_of(dict, record[name])]
+    if len(names) != 1 or names[0] in fields.PROMPTS:
         return None
-    # Only its name shows that a list of texts is not the answers.
-    named = [name for name in fields if PROMPT_LIKE.fullmatch(name)]
-    names = named or [name for name in fields if _is_list_of(dict, fields[name])]
-    if len(names) != 1 or not isinstance(fields[names[0]], list):
+    # Neither the tools nor the documents of a lone record are a list of prompts.
+    if fields.matters(names[0]) and not is_prompt_name(names[0]):
         return None
-    listed = prompts_listed_in(fields[names[0]])
-    for name in _filled(fields):
-        if listed and name != names[0] and matters(name):
-            raise ValueError(f"{name!r} stands outside the list: copy it into each prompt's record")
-    return listed
+    return prompts_listed_in(record[names[0]])
 
 
 def prompt_in(value: Any, column: str | None = None) -> Prompt | Entry:
     """The text, chat or token ids in `value`. `column` names a record's field."""
     if not isinstance(value, dict):
         if column:
-            raise ValueError(f"it has no fields, so no {column!r}")
-        return _prompt(value)
+            raise ValueError("it has no columns: drop --column, or rename a table to .csv")
+        return _prompt(value, is_begun=False)
 
-    outer = by_name(value.items())
-    record = _unwrapped(outer)
+    record = _fields_of(value)
     name = _prompt_field(record, column)
-    fields = _filled(record)
-    if name not in fields:
-        raise ValueError(f"{name!r} is empty")
     # An envelope holds only what was sent, so an answer at the end of its chat is a begun one.
-    is_begun = name not in outer or fields.get("continue_final_message") is True
-    prompt = _prompt(_value_of(record, name), is_begun)
-    fields.pop(name)
-
+    is_in_envelope = name not in map(plain_name, value)
+    is_begun = is_in_envelope or record.get("continue_final_message") is True
+    prompt = _prompt(_take_request(record, name), is_begun)
     for more in ("input", "context"):
-        if more in fields and name in QUESTIONS and isinstance(prompt, str):
-            prompt += "\n\n" + _as_text(fields.pop(more))
-    for system in SYSTEM:
-        if system in fields:
-            prompt = _with_system(prompt, fields[system], system)
-    _refuse_unsent(fields, prompt)
+        if more in record and name in fields.QUESTIONS and isinstance(prompt, str):
+            prompt += "\n\n" + _as_text(record.pop(more))
+    for system in fields.SYSTEM:
+        if system in record:
+            prompt = _with_system(prompt, record[system])
+    _refuse_unsent(record)
 
-    tools = _parsed(fields, "tools", list)
-    tools += [{"type": "function", "function": each} for each in _parsed(fields, "functions", list)]
-    kwargs = _parsed(fields, "chat_template_kwargs", dict)
-    category = _as_text(fields.get("category", "")).strip()
+    tools = _take_json(record, "tools", list)
+    kwargs = _take_json(record, "chat_template_kwargs", dict)
+    category = _as_text(record.get("category", "")).strip()
     if tools or kwargs or category:
         return Entry(prompt, tools or None, kwargs or None, category or None)
     return prompt
 
 
-def _unwrapped(record: Record) -> Record:
-    """The fields of `record`, and those inside its envelopes."""
-    pairs = []
-    for name, value in record.items():
-        if name in ENVELOPES and isinstance(value, dict):
-            pairs += list(_unwrapped(by_name(value.items())).items())
-        else:
+def _fields_of(written: Record) -> Record:
+    """The fields that are filled in, those inside envelopes too, under their plain names."""
+    pairs: list[tuple[str, Any]] = []
+    for name, value in written.items():
+        if plain_name(name) in fields.ENVELOPES and isinstance(value, dict):
+            pairs += _fields_of(value).items()
+        elif value not in (None, "", [], {}):
             pairs.append((name, value))
     return by_name(pairs)
 
 
-def _filled(record: Record) -> Record:
-    """A table leaves a field empty in the rows that do not use it."""
-    return {name: value for name, value in record.items() if value not in (None, "", [], {})}
-
-
 def _prompt_field(record: Record, column: str | None) -> str:
-    choose = f"Choose with --column, from {json.dumps(list(record)):.200}"
     if column:
-        if plain_name(column) not in record:
-            raise ValueError(f"it has no {column!r}. {choose}")
-        return plain_name(column)
-    known = [name for name in PROMPTS if name in record]
-    known += [name for name in record if PROMPT_LIKE.fullmatch(name) and name not in PROMPTS]
-    if not known:
-        raise ValueError(f"it is not plain which field is the prompt. {choose}")
-    # An "input" beside another of these is only a part of the request.
-    names = [name for name in known if name in _filled(record) and name != "input"] or known[:1]
-    for other in names[1:]:
-        first = _as_chat(_prompt(_value_of(record, names[0])))
-        second = _value_of(record, other)
-        if isinstance(second, str | list) and _as_chat(_prompt(second)) != first:
-            raise ValueError(f"either {names[0]!r} or {other!r} could be the prompt. {choose}")
+        names = [name for name in record if name == plain_name(column)]
+    else:
+        names = [name for name in record if is_prompt_name(name)]
+    if len(names) > 1 and "input" in names:  # It is then only a part of the request.
+        names.remove("input")
+    if len(names) != 1:
+        cause = "several fields could be the prompt" if names else "the prompt is missing or empty"
+        raise ValueError(f"{cause}. Choose with --column, from {json.dumps(list(record)):.200}")
     return names[0]
 
 
-def _value_of(record: Record, name: str) -> Any:
-    value = record[name]
-    is_json = isinstance(value, str) and re.match(r"""\s*\[\s*[{"']""", value)
-    if is_json and name in ("messages", *FIRST_TURN):
-        value = _parsed(record, name, list)
-    if name not in FIRST_TURN or not isinstance(value, list) or not value:
-        return value
+def _take_request(record: Record, name: str) -> Any:
+    if name not in ("messages", *fields.FIRST_TURN):
+        return record.pop(name)
+    turns = _take_json(record, name, list)
+    if name == "messages" or not turns:  # A chat is sent whole.
+        return turns
     # Later turns follow from an answer that has not been written.
-    if not _is_chat(value):
-        return value[0]
-    roles = [_role_of(by_name(message.items())) for message in value]
-    return value[: roles.index("user") + 1] if "user" in roles else value
+    if not _is_chat(turns):
+        return turns[0]
+    roles = [_message(turn)["role"] for turn in turns]
+    return turns[: roles.index("user") + 1] if "user" in roles else turns
 
 
-def _parsed(record: Record, name: str, kind: type) -> Any:
+def _take_json(record: Record, name: str, kind: type) -> Any:
     """A field that holds a list or a dict. A table's cell holds it as JSON."""
-    value = record.get(name)
-    if isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{name!r} is not JSON: {error}") from error
-    if value is not None and not isinstance(value, kind):
+    value = record.pop(name, kind())
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name!r} is not JSON: {error}") from error
+    if not isinstance(value, kind):
         raise ValueError(f"{name!r} must be a {kind.__name__}, not {json.dumps(value):.60}")
-    return kind(value or ())
+    return value
 
 
-def _prompt(value: Any, is_begun: bool = False) -> Any:
+def _prompt(value: Any, is_begun: bool) -> Any:
     if isinstance(value, str) and not value.strip():
         raise ValueError("the prompt is empty")
     if isinstance(value, str) or _is_list_of(int, value):
         return value
     if not _is_chat(value):
-        found = f"{json.dumps(value):.60}"
-        raise ValueError(
-            f'a prompt must be text, or messages with "role" and "content", not {found}'
-        )
+        raise ValueError(f"each record must hold one text or one chat, not {json.dumps(value):.60}")
     messages = [_message(message) for message in value]
-    if is_begun or messages[-1].get("prefix") is True:
-        return messages
+    for role in (message["role"] for message in messages):
+        if role not in ROLES:  # Many templates would print another data set's word for a role.
+            raise ValueError(f"a role must be one of {', '.join(ROLES)}, not {role!r}")
     # A chat from a fine-tuning set ends with its answer, but here the target writes that.
-    while messages and messages[-1]["role"] == "assistant":
+    is_begun = is_begun or messages[-1].get("prefix") is True
+    while messages and messages[-1]["role"] == "assistant" and not is_begun:
         messages.pop()
     if not messages:
         raise ValueError("the chat holds only an answer")
     return messages
 
 
-def _with_system(prompt: Any, content: Any, name: str) -> Any:
-    if _is_list_of(int, prompt):
-        raise ValueError(f"token ids leave no place for {name!r}: remove it, or give text")
+def _with_system(prompt: Any, content: Any) -> list[Any]:
     message = {"role": "system", "content": content}
-    messages = _as_chat(prompt)
+    messages = chat(prompt) if isinstance(prompt, str) else prompt
+    if not _is_chat(messages):
+        raise ValueError("token ids leave no place for a system prompt: remove it, or give text")
     return messages if messages[0] == message else [message, *messages]
 
 
-def _refuse_unsent(fields: Record, prompt: Any) -> None:
-    """Refuse a field that the model should see, unless the prompt already quotes it."""
-    for name, value in fields.items():
-        if not SEEN_BY_THE_MODEL.fullmatch(name):
-            continue
-        is_quoted = isinstance(value, str) and json.dumps(value)[1:-1] in json.dumps(prompt)
-        is_logged_answer = _is_list_of(dict, value) and "message" in value[0] and name == "choices"
-        if not (is_quoted or is_logged_answer):
+def _refuse_unsent(record: Record) -> None:
+    for name, value in record.items():
+        is_logged_answer = name == "choices" and _is_list_of(dict, value) and "message" in value[0]
+        if fields.SEEN_BY_THE_MODEL.fullmatch(name) and not is_logged_answer:
             raise ValueError(
-                f"{name!r} would not reach the model. Write it into the prompt or its "
-                "chat_template_kwargs, or rename the field if the model should not see it"
+                f"{name!r} would not reach the model. Write it into the prompt, its tools or its "
+                "chat_template_kwargs, and remove or rename the field"
             )
 
 
@@ -190,34 +147,20 @@ def _is_chat(value: Any) -> bool:
     """Rows with a prompt of their own are not messages, even if they have a "role" column."""
     if not _is_list_of(dict, value):
         return False
-    for item in value:
-        names = set(map(plain_name, item))
-        has_role = "role" in names or {"from", "value"} <= names
-        if not has_role or not names.isdisjoint(PROMPTS):
-            return False
-    return True
-
-
-def _role_of(message: Record) -> str:
-    role = str(message.get("role", message.get("from"))).strip().lower()
-    return SHAREGPT_ROLES.get(role, role)
+    names = set(map(plain_name, value[0]))
+    has_role = "role" in names or {"from", "value"} <= names
+    return has_role and names.isdisjoint(fields.PROMPTS)
 
 
 def _message(written: Record) -> Record:
-    fields = by_name(written.items())
-    role = _role_of(fields)
-    if role not in ROLES:  # Many templates would print another data set's word for a role.
-        raise ValueError(f"a role must be one of {', '.join(ROLES)}, not {role!r}")
     message = {}
     for key, value in written.items():
         name = plain_name(key) if plain_name(key) in TOOL_FIELDS else key.strip().lower()
-        if name not in ("from", "value"):
-            message[name] = value
-    return message | {"role": role, "content": fields.get("content", fields.get("value"))}
-
-
-def _as_chat(prompt: Any) -> Any:
-    return chat(prompt) if isinstance(prompt, str) else prompt
+        message[name] = value
+    role = str(message.get("role", message.pop("from", None))).strip().lower()
+    message["role"] = SHAREGPT_ROLES.get(role, role)
+    message.setdefault("content", message.pop("value", None))
+    return message
 
 
 def _as_text(value: Any) -> str:
