@@ -1,5 +1,6 @@
 """What every chapter owes its reader, as far as its text can show."""
 
+import ast
 import re
 from collections import Counter
 from urllib.parse import unquote
@@ -7,7 +8,7 @@ from urllib.parse import unquote
 import pytest
 
 from chapters import CHAPTERS, ROOT, code_cells
-from specbook.teach.cells import names_in
+from specbook.teach.cells import names_read_by
 from tools.stamp import INSTALL, has_tag
 
 each_chapter = pytest.mark.parametrize("chapter", CHAPTERS)
@@ -27,12 +28,59 @@ PAGES |= {
 TERMS = re.findall("^### (.+)$", PAGES[ROOT / "book/glossary.md"], re.MULTILINE)
 
 
+class Cell(ast.NodeVisitor):
+    """The global names that a cell `binds`, and those that it `needs` to find in place."""
+
+    def __init__(self, source):
+        self.binds = set()
+        self.needs = set()
+        self.visit(ast.parse(source))
+
+    def visit_Name(self, node):
+        if not isinstance(node.ctx, ast.Load):
+            self.binds.add(node.id)
+        elif node.id not in self.binds:
+            self.needs.add(node.id)
+
+    def visit_alias(self, node):
+        self.binds.add(node.asname or node.name.split(".")[0])
+
+    def visit_Assign(self, node):
+        for part in [node.value, *node.targets]:  # The right side runs first.
+            self.visit(part)
+
+    def visit_AugAssign(self, node):
+        self.visit(ast.parse(ast.unparse(node.target)))  # It reads its target too.
+        self.generic_visit(node)
+
+    def visit_FunctionDef(self, node):
+        """It may be called from another cell, so it needs even what its own cell binds."""
+        self.binds.add(node.name)
+        self.needs |= names_read_by(ast.unparse(node))
+
+    def visit_ListComp(self, node):
+        self.needs |= names_read_by(f"lambda: {ast.unparse(node)}") - self.binds
+
+    visit_ClassDef = visit_FunctionDef
+    visit_SetComp = visit_DictComp = visit_GeneratorExp = visit_Lambda = visit_ListComp
+
+
+def made_twice_and_shared(sources):
+    cells = [Cell(source) for source in sources]
+    makers = Counter(name for cell in cells for name in cell.binds)
+    return {name for cell in cells for name in cell.needs if makers[name] > 1}
+
+
 @each_chapter
 def test_a_name_that_cells_share_is_made_by_one_cell(chapter):
     """Or a cell that is run again would find something else under it."""
-    cells = [names_in(cell.source) for cell in code_cells(chapter) if not has_tag(cell, INSTALL)]
-    makers = Counter(name for cell in cells for name in cell.binds)
-    assert {name for cell in cells for name in cell.needs if makers[name] > 1} == set()
+    sources = [cell.source for cell in code_cells(chapter) if not has_tag(cell, INSTALL)]
+    assert made_twice_and_shared(sources) == set()
+
+
+@pytest.mark.parametrize("later", ["a += 1", "a = a + 1", "a = 2\ndef f():\n    return a"])
+def test_a_shared_name_that_is_bound_again_is_noticed(later):
+    assert made_twice_and_shared(["a = 1", later]) == {"a"}
 
 
 @each_chapter

@@ -3,7 +3,7 @@
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
-from specbook.teach.cells import Guide, names_in
+from specbook.teach.cells import Guide
 
 LONG_CELL = "runs = {}\nfor task in ('a', 'b'):\n    runs[task] = work(task)"
 
@@ -45,7 +45,8 @@ def test_a_skipped_cell_and_a_broken_one(run):
     assert run("1 / 0") == run("def (") == run("%who") == ""
 
 
-def test_what_a_cell_binds_and_needs():
-    names = names_in("a = b\nc += 1\nd = [a * e for _ in 'x']\ndef f():\n    return a, f\ndel g")
-    assert names == ({"a", "c", "d", "f", "g"}, {"a", "b", "c", "e", "f"})
-    assert names_in("a = 1\nd = [a for _ in 'x']").needs == set()
+def test_a_functions_own_names_do_not_tie_it_to_an_interrupted_cell(run):
+    run("stop_at = 'b'")
+    run(LONG_CELL)
+    assert run("def count(runs):\n    return len(runs)") == ""
+    assert "interrupted" in run("count(runs)")

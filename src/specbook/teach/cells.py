@@ -1,45 +1,29 @@
 """Telling a reader which cell to go back to, when one that they need has not run to its end."""
 
-import dis
 import sys
-from collections.abc import Iterator
-from types import CodeType
-from typing import Any, NamedTuple
+from symtable import symtable
+from typing import Any
 
 RUN_ABOVE = "Run ▸ Run All Above Selected Cell"
-RUN_AT_ONCE = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>", "<lambda>")
 
 
-class Names(NamedTuple):
-    """The global names that a cell `binds`, and those that it `needs` to find in place.
-
-    A function's names count as needed even if its own cell binds them, since it may be called
-    from another.
-    """
-
-    binds: set[str]
-    needs: set[str]
+def names_made_by(source: str) -> set[str]:
+    """The global names that a cell assigns, defines or imports."""
+    symbols = symtable(source, "<cell>", "exec").get_symbols()
+    return {each.get_name() for each in symbols if each.is_assigned() or each.is_imported()}
 
 
-def names_in(source: str) -> Names:
-    names = Names(set(), set())
-    for step in dis.get_instructions(compile(source, "<cell>", "exec")):
-        if step.opname in ("STORE_NAME", "STORE_GLOBAL", "DELETE_NAME"):
-            names.binds.add(step.argval)
-        elif step.opname in ("LOAD_NAME", "LOAD_GLOBAL") and step.argval not in names.binds:
-            names.needs.add(step.argval)
-        elif isinstance(code := step.argval, CodeType):
-            settled = names.binds if code.co_name in RUN_AT_ONCE else set()
-            names.needs.update(set(_globals_in(code)) - settled)
+def names_read_by(source: str) -> set[str]:
+    """The global names that a cell reads, inside its functions too."""
+    names = set()
+    scopes = [symtable(source, "<cell>", "exec")]
+    while scopes:
+        scope = scopes.pop()
+        scopes += scope.get_children()
+        for symbol in scope.get_symbols():
+            if symbol.is_global() and symbol.is_referenced():
+                names.add(symbol.get_name())
     return names
-
-
-def _globals_in(code: CodeType) -> Iterator[str]:
-    for step in dis.get_instructions(code):
-        if step.opname == "LOAD_GLOBAL":
-            yield step.argval
-        elif isinstance(step.argval, CodeType):
-            yield from _globals_in(step.argval)
 
 
 class Guide:
@@ -49,27 +33,36 @@ class Guide:
         self.interrupted: dict[str, set[str]] = {}  # The source of each, and the names it makes.
 
     def post_run_cell(self, result: Any) -> None:
-        source, error = result.info.raw_cell, result.error_in_exec
+        source = result.info.raw_cell
+        error = result.error_in_exec
         try:
-            names = names_in(source)
+            made = names_made_by(source)
         except SyntaxError:  # It is broken, or uses one of IPython's own commands.
             return
-        if error is None:  # It may have been edited since, so go by its names.
-            self.interrupted = {
-                cell: makes for cell, makes in self.interrupted.items() if makes - names.binds
-            }
         if isinstance(error, KeyboardInterrupt):
-            self.interrupted[source] = names.binds
+            self.interrupted[source] = made
             return
-        missing = getattr(error, "name", None) if isinstance(error, NameError) else None
-        needs = (names.needs - names.binds) | {missing}
-        unfinished = [cell for cell, makes in self.interrupted.items() if makes & needs]
-        for cell in unfinished:
-            first_line = cell.strip().splitlines()[0]
-            note = f"This cell needs one that was interrupted. Go back and run:\n    {first_line}"
-            print(note, file=sys.stderr)
-        if missing and not unfinished:
-            note = f"If `{missing}` comes from an earlier cell, choose {RUN_ABOVE}."
+        if error is None:
+            self._forget_cells_that_make(made)
+        missing = error.name if isinstance(error, NameError) else None
+        self._advise(names_read_by(source) - made, missing)
+
+    def _forget_cells_that_make(self, made: set[str]) -> None:
+        """A cell may be edited before it is run again, so it is known by its names."""
+        for cell, names in list(self.interrupted.items()):
+            if names <= made:
+                del self.interrupted[cell]
+
+    def _advise(self, needed: set[str], missing: str | None) -> None:
+        notes = []
+        for cell, names in self.interrupted.items():
+            if names & needed or missing in names:
+                first_line = cell.strip().splitlines()[0]
+                note = "This cell needs one that was interrupted. Go back and run:"
+                notes.append(f"{note}\n    {first_line}")
+        if missing and not notes:
+            notes.append(f"If `{missing}` comes from an earlier cell, choose {RUN_ABOVE}.")
+        for note in notes:
             print(note, file=sys.stderr)
 
 
