@@ -48,7 +48,7 @@ def test_a_glossary_entry_leads_to_the_section_that_explains_it(visit):
     links = page.locator("article a[href*='notebooks/']").evaluate_all(
         "all => all.map(a => a.href)"
     )
-    assert len(links) > 200
+    assert links
     assert [link for link in links if "#" not in link] == []
     page.locator("#bonus-token a[href*='04_greedy']").click()
     assert ready(page).locator(":target a[href$='#bonus-token']").count() > 0

@@ -1,16 +1,17 @@
 """The heads that come with the package, on the real model. They are format version 1."""
 
 import pytest
+import torch
 
 import specbook as sb
 from specbook.cli import main
 from specbook.drafters.kinds import load_head
 from specbook.heads.file import SHIPPED, save_head, shipped_paths
+from specbook.heads.texts import Texts
 from specbook.models.toy_llama import toy_llama
 from specbook.profiles import SMALL
 from specbook.prompts.tasks import task_prompts
 from specbook.training.objective import agreement
-from specbook.training.texts import answered
 from support import HEAD_DRAFTERS, every_head, random_head
 
 RIGHT_BY_DEPTH = {
@@ -25,6 +26,16 @@ RIGHT_BY_DEPTH = {
 def answers(smol):
     prompts = [sb.encode(smol, sb.chat(each.text)) for each in task_prompts("tune", per_task=1)]
     return [(prompt, sb.generate(smol, prompt, max_new_tokens=32).tokens) for prompt in prompts]
+
+
+@torch.no_grad()
+def answered(target, prompt, answer, taps):
+    """One text that is already written, for scoring a head on."""
+    tokens = torch.tensor([prompt + answer])
+    output = target.forward(prompt + answer, scored=1, taps=taps)
+    in_answer = torch.arange(tokens.shape[1])[None] >= len(prompt)
+    tapped = None if output.taps is None else output.taps[None]
+    return Texts(tokens, output.hidden[None], in_answer, tapped)
 
 
 def test_each_fits_in_15_megabytes():

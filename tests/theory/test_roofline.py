@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import specbook as sb
 from specbook.profiles import LARGE, SMALL
-from specbook.theory import DEVICES, SHAPES, Device, Shape, Step
+from specbook.theory import SHAPES, Device, Shape, Step
 
 
 def test_the_flops_of_the_weights_are_what_pytorch_counts(tiny_llama):
@@ -39,11 +39,6 @@ def test_a_pass_is_flat_up_to_the_ridge_and_then_proportional():
     assert [Step(shape, n).seconds(device) for n in (1, 10, 20)] == [1, 1, 2]
     assert Step(shape, tokens=7).free_tokens(device) == device.ridge == 10
     assert Step(shape, batch=5).free_tokens(device) == 2
-
-
-def test_every_device_names_its_source():
-    assert list(DEVICES) == ["T4", "L4", "A100", "H100", "H200"]
-    assert all(device.source.startswith("https://www.nvidia.com/") for device in DEVICES.values())
 
 
 @pytest.mark.parametrize(

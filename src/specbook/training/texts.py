@@ -15,18 +15,6 @@ TOP_K = 40
 
 
 @torch.no_grad()
-def answered(
-    target: Model, prompt: list[int], answer: list[int], taps: Sequence[int] = ()
-) -> Texts:
-    """One text that is already written, for scoring a head on."""
-    tokens = torch.tensor([prompt + answer])
-    output = target.forward(prompt + answer, scored=1, taps=taps)
-    in_answer = torch.arange(tokens.shape[1])[None] >= len(prompt)
-    tapped = None if output.taps is None else output.taps[None]
-    return Texts(tokens, output.hidden[None], in_answer, tapped)
-
-
-@torch.no_grad()
 def write_texts(
     target: Model, dialogues: Sequence[Dialogue], length: int, taps: tuple[int, ...] = ()
 ) -> Texts:
@@ -41,7 +29,8 @@ def write_texts(
     step = [next(dialogue) for dialogue in dialogues]
     for _ in range(length):
         # One row serves for all until they differ, which saves rereading a system prompt.
-        if len(cache.trees) == 1 and len({each.token for each in step}) > 1:
+        have_parted = len({each.token for each in step}) > 1
+        if len(cache.trees) == 1 and have_parted:
             cache = _copies_of(cache, len(dialogues))
         output = _read(target, step, cache, taps)
         steps.append(step)
@@ -50,12 +39,10 @@ def write_texts(
             tapped.append(output.taps.bfloat16().cpu())
         step = _next_step(dialogues, output.logits)
 
-    return Texts(
-        tokens=torch.tensor([[each.token for each in step] for step in steps]).T,
-        hidden=torch.stack(hidden, dim=1),
-        in_answer=torch.tensor([[each.in_answer for each in step] for step in steps]).T,
-        taps=torch.stack(tapped, dim=1) if taps else None,
-    )
+    tokens = torch.tensor([[each.token for each in step] for step in steps])  # [length, rows]
+    in_answer = torch.tensor([[each.in_answer for each in step] for step in steps])
+    all_taps = torch.stack(tapped, dim=1) if taps else None
+    return Texts(tokens.T, torch.stack(hidden, dim=1), in_answer.T, all_taps)
 
 
 def _read(target: Model, step: list[NextToken], cache: Cache, taps: tuple[int, ...]) -> Output:
@@ -67,12 +54,12 @@ def _read(target: Model, step: list[NextToken], cache: Cache, taps: tuple[int, .
     def for_each(parts: list[Tensor]) -> Tensor:
         return torch.cat(parts).expand(len(step), -1)
 
-    tapped = [each.taps for each in outputs if each.taps is not None]
-    return Output(
-        logits=for_each([each.logits for each in outputs]),
-        hidden=for_each([each.hidden for each in outputs]),
-        taps=for_each(tapped) if taps else None,
-    )
+    logits = for_each([each.logits for each in outputs])
+    hidden = for_each([each.hidden for each in outputs])
+    if not taps:
+        return Output(logits, hidden)
+    tapped = for_each([each.taps for each in outputs if each.taps is not None])
+    return Output(logits, hidden, tapped)
 
 
 def _next_step(dialogues: Sequence[Dialogue], logits: Tensor) -> list[NextToken]:
