@@ -8,7 +8,7 @@ import torch
 
 import specbook as sb
 from specbook.backends.cuda import acceptance, growth
-from specbook.core import loop
+from specbook.core import host, loop
 from specbook.core.acceptance import residual
 from specbook.core.cache import SlotTree
 from specbook.verify import outcomes
@@ -101,9 +101,10 @@ def failing_cases():
 
 def test_a_loop_that_leaves_guesses_out_of_the_penalty_is_caught(monkeypatch):
     def without_guesses(row, draft, logits):
-        return torch.stack([row.call.sampling.probs(scores, row.tokens) for scores in logits])
+        target_probs = [row.sampling.probs(scores, row.tokens) for scores in logits]
+        return row.call.rule(draft, torch.stack(target_probs), row.chance)
 
-    monkeypatch.setattr(loop, "target_probs_for", without_guesses)
+    monkeypatch.setattr(host, "judge", without_guesses)
     assert failing_cases() == {"repetition penalty"}
 
 
