@@ -54,10 +54,12 @@ def choose_profile() -> Profile:
     placement = place(pair)
     if name == "default" or (not name and placement.fits(pair)):
         return Profile("default", LARGE, SMALL, max_new_tokens=96, repeats=5)
-    notice = (
-        f"The usual models need {placement.bytes_needed(pair) / 1e9:.1f} GB of memory and "
-        f"{free_bytes(placement.device) / 1e9:.1f} GB is free, so this run uses the quick profile."
-    )
-    return Profile(
-        "quick", MEDIUM, SMALL, max_new_tokens=24, repeats=1, notice=None if name else notice
-    )
+    notice = None
+    if not name:
+        needed = placement.bytes_needed(pair) / 1e9
+        free = free_bytes(placement.device) / 1e9
+        notice = (
+            f"The usual models need {needed:.1f} GB of memory and {free:.1f} GB is free, "
+            "so this run uses the quick profile."
+        )
+    return Profile("quick", MEDIUM, SMALL, max_new_tokens=24, repeats=1, notice=notice)

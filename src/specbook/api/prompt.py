@@ -53,8 +53,9 @@ def encode(
             f"only a chat template reads {name}, and this prompt is raw text or ids: "
             f"send chat messages to a model that has a template, or leave out {name}"
         )
-    if isinstance(given, str) or is_chat(given):
-        given = _tokenize(model, given, tools, chat_template_kwargs) if given else []
+    is_text = isinstance(given, str) or is_chat(given)
+    if is_text and given:  # Even for an empty text, a tokenizer may give a start token.
+        given = _tokenize(model, given, tools, chat_template_kwargs)
     if not given:
         raise ValueError("prompt is empty")
     if len(given) >= model.context_length:

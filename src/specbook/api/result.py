@@ -43,7 +43,9 @@ class Result:
     @property
     def finish_reason(self) -> FinishReason:
         """`"stop"` at an end token or a stop string; `"length"` at the limit or a full context."""
-        return "stop" if self.rounds and self.rounds[-1].finish_reason == "stop" else "length"
+        if self.rounds and self.rounds[-1].finish_reason == "stop":
+            return "stop"
+        return "length"
 
     @property
     def drafted(self) -> int:

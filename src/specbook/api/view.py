@@ -37,15 +37,21 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def spans(record: Round, tokenizer: "Tokenizer | None") -> Iterator[tuple[Role, str]]:
     """A round's text in reading order. A rejected guess stands before the token that won."""
     for index, (token, piece) in enumerate(zip(record.tokens, record.pieces, strict=True)):
-        is_own = index == record.accepted
-        if is_own and record.rejected:
-            yield "rejected", token_label(record.guesses[record.rejected[0]], tokenizer)
-        yield "own" if is_own else "kept", f" {token}" if tokenizer is None else piece
+        text = f" {token}" if tokenizer is None else piece
+        if index != record.accepted:
+            yield "kept", text
+            continue
+        if record.rejected:
+            guess = record.guesses[record.rejected[0]]
+            yield "rejected", token_label(guess, tokenizer)
+        yield "own", text
 
 
 def token_label(token: int, tokenizer: "Tokenizer | None") -> str:
     """One token's text, on one line."""
-    return f" {token}" if tokenizer is None else tokenizer.decode([token]).replace("\n", "↵")
+    if tokenizer is None:
+        return f" {token}"
+    return tokenizer.decode([token]).replace("\n", "↵")
 
 
 def printable(text: str) -> str:
@@ -70,7 +76,8 @@ def ansi_span(role: Role, text: str) -> str:
 def html_span(role: Role, text: str) -> str:
     # A translucent tint behind the page's own text colour reads in light and dark themes.
     red, green, blue = bytes.fromhex(COLOURS[role][1:])
-    style = f"background:rgba({red},{green},{blue},0.25);text-decoration:{_LINES.get(role, 'none')}"
+    line = _LINES.get(role, "none")
+    style = f"background:rgba({red},{green},{blue},0.25);text-decoration:{line}"
     return f'<span style="{style}">{html.escape(printable(text))}</span>'
 
 

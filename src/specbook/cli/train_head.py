@@ -26,7 +26,8 @@ from specbook.training.trainer import Settings, Trainer, check_checkpoint, new_h
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, usual = parser.add_argument, Settings()
+    usual = Settings()
+    add = parser.add_argument
     add("--target", default=SMALL.id, help="a Hub id or a folder (default: %(default)s)")
     add("--kind", choices=KINDS, default=usual.kind, help="(default: %(default)s)")
     add("--out", metavar="FILE", help="where the head goes (default: KIND.safetensors)")
@@ -60,23 +61,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
+    chosen = {field.name: getattr(options, field.name) for field in fields(Settings)}
+    settings = Settings(**chosen)
     for name in ("tokens", "length", "rows"):
         if getattr(options, name) is not None:
             whole_number(_flag(name), getattr(options, name), at_least=1)
     real_number("--save-every", options.save_every)
     out, checkpoint, data = places(options)
     keywords = chat_options(options)
-    entries = entries_in(options.prompts, options.column, **keywords) if options.prompts else None
+    entries = None
+    if options.prompts:
+        entries = entries_in(options.prompts, options.column, **keywords)
 
     device = choose_device(options.device)
     accelerator = accelerator_for(device)
-    tell = say if accelerator.is_main_process else lambda message: None
+    if accelerator.num_processes > 1:
+        device = accelerator.device
+
+    def tell(message: str) -> None:
+        if accelerator.is_main_process:
+            say(message)
+
     tell(f"Loading {options.target} ...")
-    device = accelerator.device if accelerator.num_processes > 1 else device
     target = load(options.target, device=device, dtype=options.dtype, kernel=options.kernel)
 
-    prompts = [entry.as_request(target) for entry in entries] if entries else None
+    prompts = None
+    if entries:
+        prompts = [entry.as_request(target) for entry in entries]
     corpus = Corpus(
         target,
         data,
@@ -111,15 +122,19 @@ def run(options: argparse.Namespace) -> int:
 def places(options: argparse.Namespace) -> tuple[Path, Path, Path]:
     """The head's file, its checkpoint and the folder of texts, checked before any long work."""
     out = Path(options.out or f"{options.kind}.safetensors").expanduser()
-    if out.is_dir() or not (out.parent.is_dir() and os.access(out.parent, os.W_OK)):
+    if out.is_dir() or not _is_writable_folder(out.parent):
         raise ValueError(f"--out cannot write to {out}: name a file in a folder that exists")
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     if out.exists():
         raise ValueError(f"--out {out} already exists: move it, or name another file")
     data = Path(options.data).expanduser() if options.data else out.with_name("head-data")
-    if data.exists() and not (data.is_dir() and os.access(data, os.W_OK)):
+    if data.exists() and not _is_writable_folder(data):
         raise ValueError(f"--data {data} is not a folder that can be written to")
     return out, checkpoint, data
+
+
+def _is_writable_folder(path: Path) -> bool:
+    return path.is_dir() and os.access(path, os.W_OK)
 
 
 def command_of(options: argparse.Namespace) -> str:

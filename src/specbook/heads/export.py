@@ -28,7 +28,8 @@ def check_exportable(head: Head) -> Eagle3Head:
 
 
 def check_folder(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    is_empty = folder.is_dir() and not any(folder.iterdir())
+    if folder.exists() and not is_empty:
         raise ValueError(f"{folder} already exists: move it, or name another folder")
 
 
@@ -41,12 +42,13 @@ def export_head(head: Head, target: Model, folder: Path, dtype: torch.dtype) -> 
     target.check_taps(head.taps)
     assert isinstance(target, Llama)
     config = _config(head, len(target.blocks), target.context_length)
-    config["dtype"] = config["torch_dtype"] = str(dtype).removeprefix("torch.")
-    tensors = {
-        f"{name}.weight": each.to("cpu", dtype, copy=True)
-        for name, each in _weights(head, target).items()
-    }
-    if not torch.equal(head.vocabulary, everything := torch.arange(target.vocab_size)):
+    config["dtype"] = str(dtype).removeprefix("torch.")
+    config["torch_dtype"] = config["dtype"]  # Where transformers 4 looks for it.
+    tensors = {}
+    for name, weight in _weights(head, target).items():
+        tensors[f"{name}.weight"] = weight.to("cpu", dtype, copy=True)
+    everything = torch.arange(target.vocab_size)
+    if not torch.equal(head.vocabulary, everything):
         tensors["d2t"] = head.vocabulary - everything[: len(head.vocabulary)]
         tensors["t2d"] = torch.isin(everything, head.vocabulary)
 
@@ -68,18 +70,24 @@ def export_head(head: Head, target: Model, folder: Path, dtype: torch.dtype) -> 
 
 def _weights(head: Eagle3Head, target: Model) -> dict[str, Tensor]:
     """Under their published names. The embedding is left out, since engines lend the target's."""
-    wiring, ours, weights = head.wiring, head.state_dict(), {}
+    wiring = head.wiring
+    ours = head.state_dict()
+    weights = {}
     ours["output_norm.gain"] = head.output_norm.gain * head.output_norm.scale
     if wiring.norm_before_fusion:
         weights["input_norm"] = head.tap_scale
     else:
         ours["fusion.weight"] = head.fusion.weight * head.tap_scale
     kv_rows = wiring.kv_heads * wiring.head_size
-    rows = {"qkv.weight": [wiring.heads * wiring.head_size, kv_rows, kv_rows]}
+    query_rows = wiring.heads * wiring.head_size
     for name, theirs in NAMES.items():
-        parts = ours[name].split(rows.get(name, len(ours[name]) // len(theirs)))
-        weights |= dict(zip(theirs, parts, strict=True))
-    return weights | {"lm_head": head.output_layer(target).get_parameter("weight")}
+        if name == "qkv.weight":
+            parts = ours[name].split([query_rows, kv_rows, kv_rows])
+        else:
+            parts = ours[name].chunk(len(theirs))
+        weights.update(zip(theirs, parts, strict=True))
+    weights["lm_head"] = head.output_layer(target).get_parameter("weight")
+    return weights
 
 
 def _config(head: Eagle3Head, target_layers: int, context_length: int) -> dict[str, Any]:

@@ -17,15 +17,16 @@ class MedusaHead(Head):
         super().__init__(identity, vocabulary, depth)
         width = identity.width
         self.input_norm = Norm(width)
-        self.branches = nn.ModuleList(
-            nn.Sequential(linear(width, width), nn.SiLU(), linear(width, width))
-            for _ in range(depth)
-        )
+        self.branches = nn.ModuleList()
+        for _ in range(depth):
+            branch = nn.Sequential(linear(width, width), nn.SiLU(), linear(width, width))
+            self.branches.append(branch)
 
     def guess(self, hidden: Tensor, depth: int) -> Tensor:
         """From states [..., width] to a guess at those `depth` positions later."""
         x = self.input_norm(hidden)
-        return self.output_norm(x + self.branches[depth - 1](x))
+        branch = self.branches[depth - 1]
+        return self.output_norm(x + branch(x))
 
     def forward(self, hidden: Tensor, following: Tensor, anchors: Tensor) -> list[Tensor]:
         deeper = [self.guess(hidden[:, anchors], depth) for depth in range(2, self.depth + 1)]

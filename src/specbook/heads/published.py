@@ -50,7 +50,8 @@ USUAL_DEPTH = 3
 
 def is_published(source: str | Path) -> bool:
     path = Path(source).expanduser()
-    return path.is_dir() or not (path.exists() or path.suffix == ".safetensors")
+    could_be_a_hub_id = not path.exists() and path.suffix != ".safetensors"
+    return path.is_dir() or could_be_a_hub_id
 
 
 def read_published(source: str | Path, target: Model) -> Eagle3Head:

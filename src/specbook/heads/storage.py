@@ -44,8 +44,10 @@ def open_file(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
         raise ValueError(f"there is no {kind} file at {path}")
     try:
         with safe_open(path, framework="pt") as file:
-            facts = json.loads((file.metadata() or {}).get("facts", "{}"))
-            found, version = facts.pop("specbook", None), facts.pop("format_version", None)
+            metadata = file.metadata() or {}
+            facts = json.loads(metadata.get("facts", "{}"))
+            found = facts.pop("specbook", None)
+            version = facts.pop("format_version", None)
             if found != kind:
                 what = f"a training {found}" if found in ("checkpoint", "shard") else "another file"
                 raise ValueError(f"{path} is not a specbook {kind}, but {what}")

@@ -13,7 +13,8 @@ class Bare:
     """A table model, or one that `sb.load` runs on our own pass, with only the method `run`."""
 
     def __init__(self, model: Model) -> None:
-        self.model, self.eos_token_ids = model, model.eos_token_ids
+        self.model = model
+        self.eos_token_ids = model.eos_token_ids
 
     @torch.inference_mode()
     def run(
@@ -25,12 +26,18 @@ class Bare:
         values [kv_heads, new, size] to `cache.store(layer, keys, values)`, and gets them all back.
         """
 
-        def write(layer: int, keys: Tensor, values: Tensor, _: Layout) -> list[Tensor]:
-            return [each[None] for each in cache.store(layer, keys[0], values[0])]
+        # The package's models work on batches, so everything gets a first axis of one row.
+        def write(layer: int, keys: Tensor, values: Tensor, _: Layout) -> tuple[Tensor, Tensor]:
+            all_keys, all_values = cache.store(layer, keys[0], values[0])
+            return all_keys[None], all_values[None]
 
+        device = self.model.device
         span = mask.shape[1]
-        parts = torch.tensor(tokens), torch.arange(span - len(tokens), span), positions, mask[None]
-        ids, slots, positions, mask = (each[None].to(self.model.device) for each in parts)
-        lent: Any = SimpleNamespace(write=write)
+        ids = torch.tensor([tokens], device=device)
+        slots = torch.arange(span - len(tokens), span, device=device)[None]
+        positions = positions[None].to(device)
+        mask = mask[None, None].to(device)  # [rows, heads, new, cached + new]
         layout = Layout(slice(None), slots, positions, mask, span)
-        return self.model.compute(ids, layout, lent, scored)[0][0]
+        lent_cache: Any = SimpleNamespace(write=write)
+        logits = self.model.compute(ids, layout, lent_cache, scored)[0]
+        return logits[0]

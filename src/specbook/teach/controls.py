@@ -29,8 +29,10 @@ class Playground(ipywidgets.VBox):
     """A prompt, a few settings, and the coloured answer."""
 
     def __init__(self, target: Model, draft: Model, prompt: str, temperature: float) -> None:
-        self.target, self.draft = target, draft
-        depths = [(ADAPTIVE, ADAPTIVE), ("0 (plain)", 0), *((str(k), k) for k in range(1, 13))]
+        self.target = target
+        self.draft = draft
+        depths = [(ADAPTIVE, ADAPTIVE), ("0 (plain)", 0)]  # Each label, and its value.
+        depths += [(str(k), k) for k in range(1, 13)]
         self.prompt = ipywidgets.Textarea(prompt, description="prompt", layout={"width": "95%"})
         self.k = ipywidgets.Dropdown(options=depths, value=4, description="guesses")
         self.temperature = ipywidgets.FloatSlider(temperature, max=2, description="temperature")
@@ -49,14 +51,16 @@ class Playground(ipywidgets.VBox):
     def write(self, clicked: Any) -> None:
         if clicked is not self.button:
             return
-        self.button.disabled, self.answer.value = True, ""
+        self.button.disabled = True
+        self.answer.value = ""
+        k = None if self.k.value == ADAPTIVE else self.k.value
         try:
             if not self.prompt.value.strip():
                 raise ValueError("Type a prompt first.")
             timed_generate(
                 self.target,
                 as_request(self.target, self.prompt.value),
-                drafter_of_depth(self.draft, None if self.k.value == ADAPTIVE else self.k.value),
+                drafter_of_depth(self.draft, k),
                 on_round=self._draw,
                 max_new_tokens=self.length.value,
                 temperature=self.temperature.value,

@@ -18,10 +18,10 @@ class WrongAnswer(AssertionError):
 
 def check(exercise: str, answer: Callable[..., Any]) -> None:
     """Test `answer` to an exercise such as "1.2". An untouched stub is reported, not an error."""
-    chapter, _, _ = str(exercise).partition(".")
+    chapter = str(exercise).split(".")[0]
     try:
-        checks = importlib.import_module(f"specbook.teach.checks.chapter_{chapter:0>2}").CHECKS
-        run_checks = checks[str(exercise)]
+        module = importlib.import_module(f"specbook.teach.checks.chapter_{chapter:0>2}")
+        run_checks = module.CHECKS[str(exercise)]
     except (ModuleNotFoundError, KeyError) as error:
         raise ValueError(f"there is no exercise {exercise!r}") from error
     try:
@@ -40,7 +40,9 @@ def expect(case: str, got: Any, wanted: Any, mistakes: Mapping[str, Any] | None 
     if got is None:
         hints = ["Did you forget to return it?"]
     message = f"For {case} the answer is {_shown(wanted)}, but yours is {_shown(got)}."
-    raise WrongAnswer(" ".join([message, *hints[:1]]))
+    if hints:
+        message += f" {hints[0]}"
+    raise WrongAnswer(message)
 
 
 def _plain(value: Any) -> Any:
@@ -48,7 +50,8 @@ def _plain(value: Any) -> Any:
 
 
 def _equal(got: Any, wanted: Any) -> bool:
-    got, wanted = _plain(got), _plain(wanted)
+    got = _plain(got)
+    wanted = _plain(wanted)
     if isinstance(wanted, list | tuple):
         same_length = isinstance(got, list | tuple) and len(got) == len(wanted)
         return same_length and all(map(_equal, got, wanted))

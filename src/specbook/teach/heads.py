@@ -25,14 +25,26 @@ def shipped_head(kind: str, target: dict[str, Tensor]) -> scratch.Head:
 
 def as_scratch(head: DecoderHead, target: dict[str, Tensor]) -> scratch.Head:
     """The package stacks some matrices that chapter 2 keeps apart, and has other names."""
-    gains = head.embedding_norm.gain, head.hidden_norm.gain, head.attention_gain, head.mlp_gain
-    last = head.output_norm.gain * head.output_norm.scale
-    weights: dict[str, Tensor] = dict(zip(NORMS, [*gains, last], strict=True))
-    weights |= zip(("q_proj", "k_proj", "v_proj"), head.qkv.weight.chunk(3), strict=True)
-    weights |= zip(("gate_proj", "up_proj"), head.gate_up.weight.chunk(2), strict=True)
-    layers = {"join": head.projection, "o_proj": head.attention_out, "down_proj": head.down}
-    layers |= {f"mask {d}": each for d, each in enumerate(getattr(head, "blank_makers", []), 2)}
-    weights |= {name: layer.weight for name, layer in layers.items()}
+    q_proj, k_proj, v_proj = head.qkv.weight.chunk(3)
+    gate_proj, up_proj = head.gate_up.weight.chunk(2)
+    weights: dict[str, Tensor] = {
+        "token_norm": head.embedding_norm.gain,
+        "state_norm": head.hidden_norm.gain,
+        "input_layernorm": head.attention_gain,
+        "post_attention_layernorm": head.mlp_gain,
+        "norm": head.output_norm.gain * head.output_norm.scale,
+        "q_proj": q_proj,
+        "k_proj": k_proj,
+        "v_proj": v_proj,
+        "gate_proj": gate_proj,
+        "up_proj": up_proj,
+        "join": head.projection.weight,
+        "o_proj": head.attention_out.weight,
+        "down_proj": head.down.weight,
+    }
+    blank_makers = getattr(head, "blank_makers", [])  # Only a block head has them.
+    for depth, layer in enumerate(blank_makers, start=2):
+        weights[f"mask {depth}"] = layer.weight
     config = _config(head.head_size, heads=head.identity.width // head.head_size)
     copies = {name: weight.detach().clone() for name, weight in weights.items()}
     return scratch.Head(copies, config, target, head.vocabulary)
@@ -40,9 +52,12 @@ def as_scratch(head: DecoderHead, target: dict[str, Tensor]) -> scratch.Head:
 
 def toy_head(seed: int = 0) -> scratch.Head:
     """A random head for a table model of three tokens. It knows only the tokens 0 and 2."""
-    generator, width, size = torch.Generator().manual_seed(seed), 3, 2
+    generator = torch.Generator().manual_seed(seed)
+    width = 3
+    size = 2
+    square = (width, width)
     shapes = dict.fromkeys(("q_proj", "k_proj", "v_proj"), (size, width))
-    shapes |= dict.fromkeys(("gate_proj", "up_proj", "down_proj", "mask 2", "mask 3"), (width,) * 2)
+    shapes |= dict.fromkeys(("gate_proj", "up_proj", "down_proj", "mask 2", "mask 3"), square)
     shapes |= {"o_proj": (width, size), "join": (width, 2 * width)}
     weights = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
     table = torch.randn(3, width, generator=generator)
@@ -63,11 +78,14 @@ def _config(head_size: int, heads: int) -> SimpleNamespace:
 
 def toy_eagle3() -> tuple[dict[str, Tensor], SimpleNamespace, dict[str, Tensor], Tensor]:
     """The arguments of a random EAGLE-3 head, which takes a table model's 3 logits for its taps."""
-    generator, width = torch.Generator().manual_seed(0), 2
+    generator = torch.Generator().manual_seed(0)
+    width = 2
     shapes = dict.fromkeys(("q_proj", "k_proj", "v_proj"), (width, 2 * width))
     shapes |= dict.fromkeys(("o_proj", "gate_proj", "up_proj", "down_proj"), (width, width))
-    shapes |= {"fc": (width, 3), "table": (3, width)}
+    shapes["fc"] = (width, 3)
     weights = {name: torch.randn(shape, generator=generator) for name, shape in shapes.items()}
-    target = dict.fromkeys(("model.embed_tokens.weight", "lm_head.weight"), weights.pop("table"))
-    gains = dict.fromkeys(("hidden_norm", *NORMS[2:]), torch.ones(width))
+    table = torch.randn(3, width, generator=generator)
+    target = dict.fromkeys(("model.embed_tokens.weight", "lm_head.weight"), table)
+    norms = ("hidden_norm", "input_layernorm", "post_attention_layernorm", "norm")
+    gains = dict.fromkeys(norms, torch.ones(width))
     return weights | gains, _config(width, heads=1), target, torch.tensor([0, 2])

@@ -24,6 +24,7 @@ def finished_engine(*stages: Any) -> Engine:
             run_checks(stage)
         except (NotImplementedError, WrongAnswer):
             print(f"Exercise {exercise} does not pass yet, so this is the book's solution.")
-            return Engine(*(getattr(solution, name) for name in Engine._fields))
+            solved = [getattr(solution, name) for name in Engine._fields]
+            return Engine(*solved)
     print("All five stages pass, so this is your engine.")
     return Engine(*stages)

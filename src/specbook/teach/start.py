@@ -30,7 +30,8 @@ def setup(
     logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **(options | {"disable": True})))
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # The profiler would log each start and stop.
     use_style()
-    if not (notices := getLogger("specbook")).handlers:  # On standard error they look like faults.
+    notices = getLogger("specbook")
+    if not notices.handlers:  # On standard error they look like faults.
         notices.addHandler(StreamHandler(sys.stdout))
 
     profile = choose_profile()
@@ -38,11 +39,13 @@ def setup(
         print(profile.notice)
     models = [profile.target, profile.draft] if uses_target else [profile.draft]
     sizes = {model.short_name: model.gigabytes for model in models}
-    sizes |= (downloads or {}).get(profile.name, {})
+    if downloads:
+        sizes.update(downloads.get(profile.name, {}))
     print(f"Profile: {profile.name}, on {machine.describe(choose_device())}")
     print(f"Models: {' and '.join(sizes)}")
     print(f"The first run downloads {sum(sizes.values()):.1f} GB.")
-    if shell := get_ipython():
+    shell = get_ipython()
+    if shell:
         guide_the_reader(shell)
         explain_dead_widgets()  # A download's bar is one.
     return profile

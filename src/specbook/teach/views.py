@@ -2,7 +2,6 @@
 
 import html
 import inspect
-import re
 import textwrap
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -33,10 +32,12 @@ class LiveOutput:
 
 def progress(items: Collection[T], label: str) -> Iterator[T]:
     """Yield `items` under a progress bar."""
-    output, start = LiveOutput(), time.perf_counter()
+    output = LiveOutput()
+    start = time.perf_counter()
 
     def draw(done: int) -> None:
-        text = f"{label}: {done} of {len(items)}, {time.perf_counter() - start:.0f} s"
+        seconds = time.perf_counter() - start
+        text = f"{label}: {done} of {len(items)}, {seconds:.0f} s"
         bar = f'<progress value="{done}" max="{len(items)}"></progress>'
         output.update(html_block(f"{bar} {html.escape(text)}"), text)
 
@@ -49,7 +50,9 @@ def progress(items: Collection[T], label: str) -> Iterator[T]:
 def show_source(definition: Any) -> None:
     """Show a function or class of the package, read from its file, so that it cannot go stale."""
     source = textwrap.dedent(inspect.getsource(definition))
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", source))])
+    fence = "```"
+    while fence in source:
+        fence += "`"
     origin = f"# {definition.__module__.replace('.', '/')}.py"
     markdown = f"{fence}python\n{origin}\n{source}{fence}"
     display({"text/markdown": markdown, "text/plain": source}, raw=True)
@@ -72,7 +75,8 @@ def show_tokens(tokens: Sequence[int], tokenizer: Any) -> None:
 def show_table(rows: Sequence[Mapping[str, object]]) -> None:
     """Show `rows`, whose keys are the column names. Floats get two decimals."""
     lines = [list(rows[0])]
-    lines += [[f"{v:.2f}" if isinstance(v, float) else str(v) for v in r.values()] for r in rows]
+    for row in rows:
+        lines.append([_cell_text(value) for value in row.values()])
 
     def cells(tag: str, line: Sequence[str]) -> str:
         style = "text-align:left;padding:2px 10px"
@@ -83,6 +87,10 @@ def show_table(rows: Sequence[Mapping[str, object]]) -> None:
     markup = f'<div class="mathjax_ignore tex2jax_ignore" style="overflow-x:auto">{table}</div>'
     text = "\n".join(" | ".join(line) for line in lines)
     display(bundle(markup, text), raw=True)
+
+
+def _cell_text(value: object) -> str:
+    return f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def visible(label: str) -> str:

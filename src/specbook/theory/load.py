@@ -29,13 +29,21 @@ class Server:
     token_seconds: float = 0.0
 
     def seconds(self, step: Step) -> float:
-        parts = step.bytes / self.device.bandwidth, step.flops / self.device.flops
-        return max(parts) + (1 - self.overlap) * min(parts)
+        fetching = step.bytes / self.device.bandwidth
+        arithmetic = step.flops / self.device.flops
+        return max(fetching, arithmetic) + (1 - self.overlap) * min(fetching, arithmetic)
 
     def round_seconds(self, users: int, k: int) -> float:
-        verifying = Step(self.shape, k + 1, users, self.context, 2, self.bytes_per_cached_number)
+        verifying = Step(
+            self.shape,
+            tokens=k + 1,
+            batch=users,
+            context=self.context,
+            bytes_per_cached_number=self.bytes_per_cached_number,
+        )
         drafting = k * self.c * self.seconds(Step(self.shape, batch=users))
-        return self.seconds(verifying) + drafting + users * (k + 1) * self.token_seconds
+        overhead = users * (k + 1) * self.token_seconds
+        return self.seconds(verifying) + drafting + overhead
 
     def throughput(self, users: int, k: int) -> float:
         """Tokens a second, over all users."""
@@ -43,20 +51,28 @@ class Server:
 
     def fitted_to_passes(self, passes: Mapping[int, float]) -> "Server":
         """With the two rates and the overlap that explain the seconds of `passes`, by tokens."""
-        most, step = max(passes), Step(self.shape)
+        most = max(passes)
+        step = Step(self.shape)
 
         def with_overlap(overlap: float) -> Server:
-            shows = 1 - overlap
+            # A pass of one token is bound by fetching, and the longest by arithmetic.
+            shows = 1 - overlap  # The share of the shorter part that adds to the longer.
             arithmetic = (passes[most] - shows * passes[1]) / (most - shows**2)
             fetching = passes[1] - shows * arithmetic
-            rates = step.bytes / fetching, step.flops / arithmetic
-            device = Device(self.device.name, self.device.memory, *rates)
+            bandwidth = step.bytes / fetching
+            flops = step.flops / arithmetic
+            device = Device(self.device.name, self.device.memory, bandwidth, flops)
             return replace(self, device=device, overlap=overlap)
 
         def error(server: Server) -> float:
-            return sum((server.seconds(Step(self.shape, n)) / passes[n] - 1) ** 2 for n in passes)
+            total = 0.0
+            for tokens, measured in passes.items():
+                predicted = server.seconds(Step(self.shape, tokens))
+                total += (predicted / measured - 1) ** 2
+            return total
 
-        return min((with_overlap(tenths / 10) for tenths in range(11)), key=error)
+        candidates = [with_overlap(tenths / 10) for tenths in range(11)]
+        return min(candidates, key=error)
 
     def fitted_to_plain_decoding(self, users: int, throughput: float) -> "Server":
         """With the `token_seconds` that explain one measured `throughput`."""

@@ -28,12 +28,14 @@ class Shape:
     @classmethod
     def of(cls, config: Any) -> "Shape":
         """The shape of a Llama model's matrices, from its `transformers` configuration."""
-        width, layers = config.hidden_size, config.num_hidden_layers
+        width = config.hidden_size
+        layers = config.num_hidden_layers
         query_width = config.num_attention_heads * config.head_dim
         kv_width = config.num_key_value_heads * config.head_dim
         block = width * (2 * query_width + 2 * kv_width + 3 * config.intermediate_size)
         # The output layer counts. An embedding table of its own would not: a pass reads one row.
-        return cls(layers * block + config.vocab_size * width, layers, query_width, kv_width)
+        weights = layers * block + config.vocab_size * width
+        return cls(weights, layers, query_width, kv_width)
 
 
 SHAPES = {
@@ -56,8 +58,9 @@ class Step:
     bytes_per_cached_number: float = 2
 
     def __post_init__(self) -> None:
-        for name, least in {"tokens": 1, "batch": 1, "context": 0}.items():
-            whole_number(name, getattr(self, name), at_least=least)
+        whole_number("tokens", self.tokens, at_least=1)
+        whole_number("batch", self.batch, at_least=1)
+        whole_number("context", self.context, at_least=0)
         for name in ("bytes_per_weight", "bytes_per_cached_number"):
             real_number(name, getattr(self, name), zero_allowed=False)
 

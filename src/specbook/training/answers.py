@@ -1,9 +1,9 @@
 """Training text from the target itself. A drafter should imitate the target, and not people."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -42,17 +42,30 @@ def write_answers(
     """Sampled answers to `prompts` in turn, until there are at least `tokens` tokens of them."""
     if not prompts:
         raise ValueError("prompts is empty: the target needs something to answer")
-    queue, listener = cycle(prompts), _Listener()
-    options: dict[str, Any] = {"max_new_tokens": ANSWER_TOKENS + 1, "temperature": TEMPERATURE}
-    while (missing := tokens - sum(map(len, listener.states))) > 0:
-        asked, heard = list(islice(queue, -(-missing // ANSWER_TOKENS))), len(listener.states)
-        generate_batch(target, asked, listener, max_rows=ROWS, seed=seed + heard, **options)
+    queue = cycle(prompts)
+    listener = _Listener()
+    missing = tokens
+    while missing > 0:
+        asked = list(islice(queue, math.ceil(missing / ANSWER_TOKENS)))
+        heard = len(listener.states)
+        generate_batch(
+            target,
+            asked,
+            listener,
+            max_rows=ROWS,
+            max_new_tokens=ANSWER_TOKENS + 1,
+            temperature=TEMPERATURE,
+            seed=seed + heard,
+        )
         if len(listener.states) == heard:
             raise ValueError(f"{target.name} ends its answers at once, so they teach nothing")
-    return [
-        Answer(text[: -len(states) - 1], text[-len(states) - 1 : -1], torch.stack(states))
-        for text, states in zip(listener.texts, listener.states, strict=True)
-    ]
+        missing = tokens - sum(map(len, listener.states))
+
+    answers = []
+    for text, states in zip(listener.texts, listener.states, strict=True):
+        prompt_length = len(text) - len(states) - 1
+        answers.append(Answer(text[:prompt_length], text[prompt_length:-1], torch.stack(states)))
+    return answers
 
 
 class _Listener(NoDrafter):

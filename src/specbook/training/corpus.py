@@ -26,7 +26,8 @@ from specbook.prompts.entry import Entry
 from specbook.training.dialogues import REQUEST_TOKENS, DialogueWriter
 from specbook.training.texts import write_texts
 
-LENGTH, ROOM_TO_ANSWER = 192, 64
+LENGTH = 192
+ROOM_TO_ANSWER = 64
 SHARD_TOKENS = 12_288
 """A shard's texts are written side by side, so the target's cache holds this many tokens."""
 MOST_SHARD_TOKENS = 2**20
@@ -70,7 +71,8 @@ class Corpus:
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> None:
         self.taps = usual_taps(target) if with_taps else ()
-        self.target, self.folder = target, Path(folder).expanduser()
+        self.target = target
+        self.folder = Path(folder).expanduser()
         self.identity = Identity.of(target)
         if isinstance(prompts, str):
             raise ValueError("prompts must be a list of prompts, not one text")
@@ -84,31 +86,34 @@ class Corpus:
             digest = _digest(entries)
         training, held_out = _split(ids, whole_number("seed", seed, at_least=0))
         settings: dict[str, Any] = {"tools": tools, "chat_template_kwargs": chat_template_kwargs}
-        self.writers = (
-            DialogueWriter(target, training, greedy=False, **settings),
-            DialogueWriter(target, held_out, greedy=True, **settings),
-        )
+        self.training_writer = DialogueWriter(target, training, greedy=False, **settings)
+        self.held_out_writer = DialogueWriter(target, held_out, greedy=True, **settings)
 
-        longest = max(map(len, ids or [[]]))
+        longest = max(map(len, ids or []), default=0)
         if prompts is None and has_settings:  # Tools alone can fill a text of the usual length.
-            longest = len(self.writers[0].before) + REQUEST_TOKENS
+            longest = len(self.training_writer.before) + REQUEST_TOKENS
         length = _text_length(target, longest, length)
-        texts = -(-whole_number("tokens", tokens, at_least=1) // length)
-        rows = max(SHARD_TOKENS // length, 1) if rows is None else rows
-        whole_number("rows", rows, at_least=1, at_most=max(MOST_SHARD_TOKENS // length, 1))
+        whole_number("tokens", tokens, at_least=1)
+        texts = (tokens + length - 1) // length  # Rounded up.
+        if rows is None:
+            rows = max(SHARD_TOKENS // length, 1)
+        most_rows = max(MOST_SHARD_TOKENS // length, 1)
+        whole_number("rows", rows, at_least=1, at_most=most_rows)
         self.recipe = Recipe(length, rows, seed, digest)
-        self.shards = -(-texts // rows)
+        self.shards = (texts + rows - 1) // rows
         self._check_room()
 
     def _check_room(self) -> None:
         """Refuse texts that the disk cannot hold, counting those that it holds already."""
-        nearest = next(
-            each for each in (self.folder, *self.folder.absolute().parents) if each.exists()
-        )
+        nearest = self.folder.absolute()
+        while not nearest.exists() and nearest.parents:
+            nearest = nearest.parent
         room = shutil.disk_usage(nearest).free
         room += sum(file.stat().st_size for file in self.folder.glob("*.safetensors"))
-        most = room // (2 * self.identity.width * (1 + len(self.taps)))  # States, in 16 bits.
-        if (tokens := len(self) * self.recipe.length) > most:
+        bytes_per_token = 2 * self.identity.width * (1 + len(self.taps))  # States, in 16 bits.
+        most = room // bytes_per_token
+        tokens = self.shards * self.recipe.rows * self.recipe.length
+        if tokens > most:
             raise ValueError(f"{tokens:,} tokens are too many: {self.folder} has room for {most:,}")
 
     def __len__(self) -> int:
@@ -134,11 +139,11 @@ class Corpus:
 
     def write(self, number: int) -> None:
         """Have the target write one shard. It depends on no other, so processes can share them."""
-        length, rows, seed = self.recipe.length, self.recipe.rows, self.recipe.seed
-        writer = self.writers[number == HELD_OUT]
-        numbers = range(number * rows, (number + 1) * rows)
-        dialogues = [writer.dialogue(text, Random(f"{seed}/{text}")) for text in numbers]
-        texts = write_texts(self.target, dialogues, length, self.taps)
+        recipe = self.recipe
+        writer = self.held_out_writer if number == HELD_OUT else self.training_writer
+        numbers = range(number * recipe.rows, (number + 1) * recipe.rows)
+        dialogues = [writer.dialogue(text, Random(f"{recipe.seed}/{text}")) for text in numbers]
+        texts = write_texts(self.target, dialogues, recipe.length, self.taps)
         tensors, facts = self.identity.stored()
         self.folder.mkdir(parents=True, exist_ok=True)
         facts |= {"recipe": asdict(self.recipe), "taps": self.taps}
@@ -146,10 +151,13 @@ class Corpus:
 
     def read(self, numbers: Sequence[int]) -> Texts:
         """Some texts, by number. The held-out ones have negative numbers."""
-        parts, names = [], Texts._fields if self.taps else Texts._fields[:-1]
-        for shard, row in (divmod(number, self.recipe.rows) for number in numbers):
+        names = [name for name in Texts._fields if self.taps or name != "taps"]
+        parts = []
+        for number in numbers:
+            shard, row = divmod(number, self.recipe.rows)
             with open_file(self._path(shard), "shard") as (file, _):
-                parts.append(Texts(*(file.get_slice(name)[row : row + 1] for name in names)))
+                tensors = {name: file.get_slice(name)[row : row + 1] for name in names}
+            parts.append(Texts(**tensors))
         return joined(parts)
 
     def held_out(self, at_a_time: int = 8) -> Iterator[Texts]:
@@ -162,7 +170,8 @@ class Corpus:
         for shard in range(self.shards):
             with open_file(self._path(shard), "shard") as (file, _):
                 uses += file.get_tensor("tokens").flatten().bincount(minlength=len(uses))
-        return uses.argsort(descending=True, stable=True)[:count].sort().values
+        commonest_first = uses.argsort(descending=True, stable=True)
+        return commonest_first[:count].sort().values
 
     def preamble(self) -> int:
         """How many tokens open every text before any answer, such as a system prompt."""
@@ -206,7 +215,8 @@ def _digest(entries: list[Entry]) -> str:
         if entry.tools or entry.chat_template_kwargs:
             request = [request, tool_schemas(entry.tools), entry.chat_template_kwargs]
         requests.append(request)
-    return hashlib.sha256(json.dumps(requests, default=str).encode()).hexdigest()[:16]
+    text = json.dumps(requests, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _split(
@@ -217,14 +227,17 @@ def _split(
         return None, None
     if len(ids) < 2:
         raise ValueError("prompts needs two or more different prompts, because some are held out")
-    shuffled, kept_back = Random(seed).sample(ids, len(ids)), max(len(ids) // 10, 1)
+    shuffled = Random(seed).sample(ids, len(ids))
+    kept_back = max(len(ids) // 10, 1)
     return shuffled[kept_back:], shuffled[:kept_back]
 
 
 def _text_length(target: Model, longest: int, length: int | None) -> int:
     if length is None:
-        length = min(max(LENGTH, longest + ROOM_TO_ANSWER), target.context_length)
-    if not longest < whole_number("length", length, at_least=2) <= target.context_length:
+        wanted = max(LENGTH, longest + ROOM_TO_ANSWER)
+        length = min(wanted, target.context_length)
+    whole_number("length", length, at_least=2)
+    if not longest < length <= target.context_length:
         raise ValueError(
             f"length must be above the longest prompt's {longest} tokens and at most the context "
             f"of {target.context_length}, not {length}"

@@ -59,7 +59,8 @@ class DialogueWriter:
             self.before, self.after = _around_a_request(
                 self.target, self.tools, self.chat_template_kwargs
             )
-            stored = json.loads(files("specbook.training").joinpath("openers.json").read_bytes())
+            file = files("specbook.training") / "openers.json"
+            stored = json.loads(file.read_bytes())
             self.openers = list(chain(*stored["openers"].values()))
 
     def dialogue(self, number: int, chance: Random) -> Dialogue:
@@ -78,8 +79,10 @@ class DialogueWriter:
 
     def _own_request(self, chance: Random) -> Generator[NextToken, TopK, TopK]:
         tokenizer: Any = self.target.tokenizer
-        opener = chance.choice([each for each in self.openers if each or self.before])
-        top_k = yield from _say(self.before + tokenizer.encode(opener, add_special_tokens=False))
+        # The target needs something to read, so an empty opener needs a template before it.
+        openers = [each for each in self.openers if each or self.before]
+        opener = tokenizer.encode(chance.choice(openers), add_special_tokens=False)
+        top_k = yield from _say(self.before + opener)
         for count in range(2 * REQUEST_TOKENS):
             token = _draw(top_k, REQUEST_TEMPERATURE, chance)
             if token in self.target.eos_token_ids:
@@ -87,7 +90,9 @@ class DialogueWriter:
             top_k = yield NextToken(token)
             if count >= REQUEST_TOKENS and tokenizer.decode([token]).endswith((".", "?", "\n")):
                 break
-        return (yield from _say(self.after)) if self.after else top_k
+        if self.after:
+            top_k = yield from _say(self.after)
+        return top_k
 
 
 def _say(tokens: Sequence[int]) -> Generator[NextToken, TopK, TopK]:
@@ -113,5 +118,6 @@ def _around_a_request(
     other = encode(target, as_request(target, "two"), tools=tools, chat_template_kwargs=kwargs)
     if isinstance(as_request(target, "a"), str):
         return target.tokenizer.encode(""), []  # type: ignore[union-attr]
-    tail = shared_start([one[::-1], other[::-1]])
-    return one[: shared_start([one, other])], one[len(one) - tail :]
+    before = shared_start([one, other])
+    after = shared_start([one[::-1], other[::-1]])
+    return one[:before], one[len(one) - after :]

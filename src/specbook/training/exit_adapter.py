@@ -56,14 +56,16 @@ def train_exit_adapter(
     llama, layers = exit_of(target, layers)
     whole_number("tokens", tokens, at_least=1, at_most=MOST_TOKENS)
     requests = training_requests(target) if prompts is None else prompts
-    answers = write_answers(target, [encode(target, each) for each in requests], tokens, seed)
+    encoded = [encode(target, request) for request in requests]
+    answers = write_answers(target, encoded, tokens, seed)
     early = []
     for answer in answers:
         read = [*answer.prompt, *answer.tokens[:-1]]
         with torch.inference_mode():
             states = read_shallow(llama, layers, read, Cache(len(read)))
         early.append(states[-len(answer.tokens) :])
-    return fit_exit_adapter(torch.cat(early), torch.cat([answer.hidden for answer in answers]))
+    final = [answer.hidden for answer in answers]
+    return fit_exit_adapter(torch.cat(early), torch.cat(final))
 
 
 def fit_exit_adapter(early: Tensor, final: Tensor, strength: float = 0.03) -> ExitAdapter:
@@ -73,10 +75,12 @@ def fit_exit_adapter(early: Tensor, final: Tensor, strength: float = 0.03) -> Ex
     """
     real_number("strength", strength)
     # In float64, which not every GPU has: the system is close to singular.
-    x, y = unit_scale(early).cpu().double(), final.cpu().double()
+    x = unit_scale(early).cpu().double()
+    y = final.cpu().double()
     centred = x - x.mean(0)
     covariance = centred.T @ centred / len(x)
-    penalty = strength * (covariance.diagonal().mean() + 1e-12) * torch.eye(x.shape[1])
+    mean_variance = covariance.diagonal().mean() + 1e-12
+    penalty = strength * mean_variance * torch.eye(x.shape[1])
     matrix = torch.linalg.solve(covariance + penalty, centred.T @ y / len(x))
 
     adapter = ExitAdapter(x.shape[1]).requires_grad_(False)

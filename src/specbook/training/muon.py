@@ -43,7 +43,8 @@ class Muon(torch.optim.Optimizer):
                 blocks = update.split(self.block_rows or len(update))
                 update = torch.cat([orthogonalised(block) for block in blocks])
                 parameter.mul_(1 - group["lr"] * group["weight_decay"])
-            parameter.sub_(group["lr"] * update / (update.square().mean().sqrt() + 1e-20))
+            root_mean_square = update.square().mean().sqrt() + 1e-20
+            parameter.sub_(group["lr"] * update / root_mean_square)
 
 
 def orthogonalised(matrix: Tensor, repeats: int = 5) -> Tensor:

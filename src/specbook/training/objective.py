@@ -23,16 +23,16 @@ OutputLayer = Callable[[Tensor], Tensor]
 def draft_along(head: Drafting, target: Model, texts: Texts, anchors: Tensor) -> list[Tensor]:
     """The guessed states at each depth. Position t pairs state t with token t + 1."""
     states = texts.hidden if texts.taps is None else texts.taps
-    return head(states[:, :-1], target.embed(texts.tokens[:, 1:]).float(), anchors)
+    following = target.embed(texts.tokens[:, 1:]).float()
+    return head(states[:, :-1], following, anchors)
 
 
 def distillation_loss(guessed: Tensor, wanted: Tensor, output: OutputLayer) -> Tensor:
     """How far `guessed` states are from the target's `wanted` ones, both [examples, width]."""
     teacher = (output(wanted).float() / TEACHER_TEMPERATURE).softmax(-1)
     token_loss = functional.cross_entropy(output(guessed), teacher)
-    state_loss = functional.mse_loss(guessed, wanted) / wanted.var(0, correction=0).mean().clamp(
-        min=1e-6
-    )
+    variance = wanted.var(0, correction=0).mean().clamp(min=1e-6)
+    state_loss = functional.mse_loss(guessed, wanted) / variance
     return token_loss + STATE_WEIGHT * state_loss
 
 
@@ -56,27 +56,36 @@ class Agreement(NamedTuple):
     @property
     def rates(self) -> list[float | None]:
         """The acceptance at each depth, or None where no guess got that far."""
-        return [
-            right / examined if examined else None for examined, right in zip(*self, strict=True)
-        ]
+        rates = []
+        for examined, right in zip(self.examined, self.right, strict=True):
+            rate = right / examined if examined else None
+            rates.append(rate)
+        return rates
 
     def __str__(self) -> str:
-        return ", ".join("-" if rate is None else f"{rate:.1%}" for rate in self.rates)
+        shown = []
+        for rate in self.rates:
+            text = "-" if rate is None else f"{rate:.1%}"
+            shown.append(text)
+        return ", ".join(shown)
 
 
 @torch.no_grad()
 def agreement(head: Head, target: Model, batches: Iterable[Texts]) -> Agreement:
     """Greedy acceptance by depth, for a chain drafted from every position of greedy answers."""
     output = head.output_layer(target)
-    examined, right = [0] * head.depth, [0] * head.depth
+    examined = [0] * head.depth
+    right = [0] * head.depth
     for batch in batches:
         texts = batch.to(target.device)
         anchors = torch.arange(texts.tokens.shape[1] - head.depth - 1, device=target.device)
         alive = texts.in_answer[:, anchors + 1]
         for level, states in enumerate(draft_along(head, target, texts, anchors)):
-            guesses = head.vocabulary[output(states[:, : len(anchors)]).argmax(-1)]
-            alive = alive & texts.in_answer[:, anchors + level + 2]
+            logits = output(states[:, : len(anchors)])
+            guesses = head.vocabulary[logits.argmax(-1)]
+            guessed_at = anchors + level + 2
+            alive = alive & texts.in_answer[:, guessed_at]
             examined[level] += int(alive.sum())
-            alive = alive & (guesses == texts.tokens[:, anchors + level + 2])
+            alive = alive & (guesses == texts.tokens[:, guessed_at])
             right[level] += int(alive.sum())
     return Agreement(examined, right)

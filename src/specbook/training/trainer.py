@@ -82,7 +82,8 @@ def new_head(corpus: Corpus, settings: Settings) -> Head:
     length = corpus.recipe.length
     count = min(math.ceil(WARM_START_TOKENS / length), len(corpus))
     # Never the first token, whose states are huge in most models.
-    start = min(max(corpus.preamble(), 1), length - 3)
+    start = max(corpus.preamble(), 1)
+    start = min(start, length - 3)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         head = settings.head_class.untrained(corpus.target, vocabulary, settings.depth)
@@ -120,7 +121,9 @@ class Trainer:
         rows = min(settings.batch_tokens // length, len(corpus))
         self.rows = max(rows, accelerator.num_processes)
         # The preamble is the same in every text, so it has nothing to teach.
-        self.start = max(min(corpus.preamble() - 1, length - settings.depth - 1), 0)
+        last_anchor = length - settings.depth - 1
+        start = min(corpus.preamble() - 1, last_anchor)
+        self.start = max(start, 0)
         self.steps = max(round(settings.epochs * len(corpus) / self.rows), 1)
         self.steps_done = 0
         self.seconds = 0.0
@@ -140,8 +143,9 @@ class Trainer:
         self.optimizer.zero_grad()
         self.accelerator.backward(loss)
         done = (self.steps_done + 0.5) / self.steps
-        rate = self.settings.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        self.optimizer.param_groups[0]["lr"] = rate
+        rising = done / WARM_UP
+        falling = (1 - done) / (1 - WARM_UP)
+        self.optimizer.param_groups[0]["lr"] = self.settings.learning_rate * min(rising, falling)
         self.optimizer.step()
         self.steps_done += 1
         self.seconds += clock(self.target.device) - began
@@ -178,7 +182,8 @@ class Trainer:
     def _anchors(self) -> Tensor:
         allowed = range(self.start, self.corpus.recipe.length - self.settings.depth)
         chance = Random(f"{self.settings.seed}/step {self.steps_done}")
-        anchors = chance.sample(allowed, max(round(ANCHOR_SHARE * len(allowed)), 1))
+        count = max(round(ANCHOR_SHARE * len(allowed)), 1)
+        anchors = chance.sample(allowed, count)
         return torch.tensor(sorted(anchors), device=self.target.device)
 
     def save(self, path: Path) -> None:
@@ -186,11 +191,12 @@ class Trainer:
         tensors |= prefixed("head.", self.head.state_dict())
         tensors |= prefixed("momentum.", self._momenta())
         scaler = self.accelerator.scaler
+        scaler_state = scaler.state_dict() if scaler else None
         facts |= {
             "recipe": recipe_of(self.corpus, self.settings),
             "steps_done": self.steps_done,
             "seconds": self.seconds,
-            "loss_scaler": scaler.state_dict() if scaler else None,
+            "loss_scaler": scaler_state,
         }
         write_file(path, "checkpoint", tensors, facts)
 

@@ -50,15 +50,21 @@ def first_divergence(
     """
     if list(expected) == list(got):
         return None
-    shared = min(len(expected), len(got))
-    index = next((i for i in range(shared) if expected[i] != got[i]), shared)
-    logits = target.forward([*encode(target, prompt), *expected[:index]], scored=1).logits[0]
+    shorter = min(len(expected), len(got))
+    index = 0
+    while index < shorter and expected[index] == got[index]:
+        index += 1
+    shared_text = [*encode(target, prompt), *expected[:index]]
+    logits = target.forward(shared_text, scored=1).logits[0]
     best, second = logits.topk(2).values.tolist()
-    if index == shared:  # One text stopped where the other went on, which rounding cannot do.
-        return Divergence(index, best - second, "fault")
+    margin = best - second
+    if index == shorter:  # One text stopped where the other went on, which rounding cannot do.
+        return Divergence(index, margin, "fault")
 
-    precisions = target.dtype, dtype or target.dtype
+    precisions = [target.dtype, dtype or target.dtype]
     share = max(ROUNDING_STEPS.get(each, 0) * torch.finfo(each).eps for each in precisions)
     tolerance = max(FLOAT32_TOLERANCE, share * abs(best))
-    shortfall = best - min(float(logits[expected[index]]), float(logits[got[index]]))
-    return Divergence(index, best - second, "rounding" if shortfall <= tolerance else "fault")
+    worse_choice = min(float(logits[expected[index]]), float(logits[got[index]]))
+    if best - worse_choice <= tolerance:
+        return Divergence(index, margin, "rounding")
+    return Divergence(index, margin, "fault")

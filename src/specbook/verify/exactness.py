@@ -15,7 +15,7 @@ import torch
 
 from specbook.api.generate import generate, generate_batch
 from specbook.backends.cuda.picker import picker_for
-from specbook.core import Drafter, Model, Rule, Sampling
+from specbook.core import Chance, Drafter, Model, Rule, Sampling
 from specbook.core.arguments import whole_number
 from specbook.core.host import HOST
 from specbook.drafters.model import ModelDrafter
@@ -76,12 +76,14 @@ class Exactness:
     def __repr__(self) -> str:
         if self.exact:
             return f"Exact in all {len(self.cases)} cases: the largest error is {self.error:.0e}."
-        faults = [
-            f"  {name}: {list(worst.text)} has probability {worst.produced:.4f}, "
-            f"and should have {worst.wanted:.4f}" + (", on the GPU path" if worst.on_device else "")
-            for name, worst in self.cases.items()
-            if worst.error > TOLERANCE
-        ]
+        faults = []
+        for name, worst in self.cases.items():
+            if worst.error > TOLERANCE:
+                where = ", on the GPU path" if worst.on_device else ""
+                faults.append(
+                    f"  {name}: {list(worst.text)} has probability {worst.produced:.4f}, "
+                    f"and should have {worst.wanted:.4f}{where}"
+                )
         return "\n".join([f"NOT exact in {len(faults)} of {len(self.cases)} cases:", *faults])
 
 
@@ -118,14 +120,13 @@ def check_exact(
             "which is the limit: lower one of them"
         )
     if target is not None:
-        if (target.vocab_size, target.dtype, layers) != (vocab_size, torch.float64, None):
+        if target.vocab_size != vocab_size or target.dtype != torch.float64 or layers is not None:
             raise ValueError(f"target must be float64 with {vocab_size} tokens, and layers None")
     elif layers is None:
         target = TableModel.random(vocab_size, 2 * seed)
     else:
-        target = toy_llama(
-            vocab_size, whole_number("layers", layers, at_least=1, at_most=100), seed
-        )
+        layers = whole_number("layers", layers, at_least=1, at_most=100)
+        target = toy_llama(vocab_size, layers, seed)
     draft = TableModel.random(vocab_size, 2 * seed + 1)
     if drafter is None:
         drafter = ModelDrafter(draft, tokens - 2)
@@ -143,28 +144,33 @@ def check_exact(
     # The GPU path is only tensor arithmetic, so a twin on the same CPU can take the other path.
     twin = copy.copy(target)
     twin.stays_on_device = not target.stays_on_device
-    on_host, on_device = (twin, target) if target.stays_on_device else (target, twin)
+    on_host = twin if target.stays_on_device else target
+    on_device = target if target.stays_on_device else twin
     cases: dict[str, Discrepancy] = {}
     for name, (sampling, end) in CASES.items():
         prompt = PROMPTS.get(name, USUAL_PROMPT)
         wanted = wanted_texts(target, prompt, tokens, sampling, end)
-        for model in (on_host, on_device):
-            if model is on_device and picker_for(model, sampling, rule) is HOST:
-                continue  # A GPU would run this case on the host too.
-            produced = produced_texts(model, prompt, tokens, sampling, end, drafter, rule)
-            worst = replace(worst_text(produced, wanted), on_device=model is on_device)
-            if model is on_host or cases[name].error <= TOLERANCE < worst.error:
-                cases[name] = worst
+        produced = produced_texts(on_host, prompt, tokens, sampling, end, drafter, rule)
+        cases[name] = worst_text(produced, wanted)
+
+        if picker_for(on_device, sampling, rule) is HOST:
+            continue  # A GPU would run this case on the host too.
+        produced = produced_texts(on_device, prompt, tokens, sampling, end, drafter, rule)
+        worst = worst_text(produced, wanted)
+        is_exact_on_host = cases[name].error <= TOLERANCE
+        if is_exact_on_host and worst.error > TOLERANCE:
+            cases[name] = replace(worst, on_device=True)
     return Exactness(cases)
 
 
 def _ever_guesses(target: Model, drafter: Drafter, tokens: int) -> bool:
-    return any(
-        generate(
-            target, USUAL_PROMPT, drafter, max_new_tokens=tokens, temperature=1, seed=n
-        ).drafted
-        for n in range(200)
-    )
+    for seed in range(200):
+        result = generate(
+            target, USUAL_PROMPT, drafter, max_new_tokens=tokens, temperature=1, seed=seed
+        )
+        if result.drafted:
+            return True
+    return False
 
 
 def wanted_texts(
@@ -182,7 +188,8 @@ def wanted_texts(
     for token, probability in enumerate(probs.tolist()):
         remaining = 0 if token == end else tokens - 1
         rests = wanted_texts(target, [*prompt, token], remaining, sampling, end)
-        texts |= {(token, *rest): probability * chance for rest, chance in rests.items()}
+        for rest, rest_probability in rests.items():
+            texts[(token, *rest)] = probability * rest_probability
     return texts
 
 
@@ -202,14 +209,16 @@ def produced_texts(
         "rule": rule,
         "is_dry_run": True,  # A drafter that remembered one run would guess otherwise in the next.
     }
-    return distribution_of(
-        lambda chance: tuple(
-            generate_batch(target, [prompt], drafter, seed=chance, **options)[0].tokens
-        )
-    )
+
+    def write(chance: Chance) -> Text:
+        results = generate_batch(target, [prompt], drafter, seed=chance, **options)
+        return tuple(results[0].tokens)
+
+    return distribution_of(write)
 
 
 def worst_text(produced: dict[Text, float], wanted: dict[Text, float]) -> Discrepancy:
-    texts = wanted | produced
-    discrepancies = (Discrepancy(t, produced.get(t, 0.0), wanted.get(t, 0.0)) for t in texts)
+    discrepancies = []
+    for text in wanted | produced:
+        discrepancies.append(Discrepancy(text, produced.get(text, 0.0), wanted.get(text, 0.0)))
     return max(discrepancies, key=lambda discrepancy: discrepancy.error)

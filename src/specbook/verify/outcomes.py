@@ -42,7 +42,8 @@ class _ScriptedChance(Chance):
     def categorical(self, probs: Tensor) -> int:
         if not (probs.min() >= 0 and probs.sum() > 0):
             raise ValueError(f"cannot draw from {probs.tolist()}, which is not a distribution")
-        return self._choose((probs.double() / probs.double().sum()).tolist())
+        weights = probs.double()
+        return self._choose((weights / weights.sum()).tolist())
 
     def bernoulli(self, probability: float) -> bool:
         probability = min(float(probability), 1.0) if probability > 0 else 0.0
@@ -54,8 +55,10 @@ class _ScriptedChance(Chance):
             if probs != scripted_probs:
                 raise ValueError(UNREPEATABLE)
         else:
-            choice, *others = [index for index, p in enumerate(probs) if p > NEGLIGIBLE]
-            self.not_taken += [[*self.taken, _Draw(probs, other)] for other in others]
+            possible = [index for index, p in enumerate(probs) if p > NEGLIGIBLE]
+            choice = possible[0]
+            for other in possible[1:]:
+                self.not_taken.append([*self.taken, _Draw(probs, other)])
         self.taken.append(_Draw(probs, choice))
         self.probability *= probs[choice]
         return choice

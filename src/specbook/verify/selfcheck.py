@@ -34,7 +34,8 @@ LAYERS = {"SmolLM2 135M": 4, "SmolLM2 1.7B": 1}
 """The real widths, and so the real kernels, but only a few layers."""
 SHARPNESS = 12
 """Random logits are nearly flat, and a drafter that stops on doubt would never guess."""
-VOCAB_SIZE, NEW_TOKENS = 2048, 24
+VOCAB_SIZE = 2048
+NEW_TOKENS = 24
 TEXT = [(37 * place * place + 11) % VOCAB_SIZE for place in range(24)]
 TREE = Draft.tree([5, 6, 7, 8, 9], [-1, -1, 0, 1, 3])
 
@@ -56,7 +57,8 @@ def run_checks(placement: Placement) -> Iterator[Finding]:
             yield Finding(name, True, check())
         except Exception as error:
             kind = "" if isinstance(error, Mismatch) else f"{type(error).__name__}: "
-            yield Finding(name, False, kind + str(error).strip().partition("\n")[0])
+            first_line = str(error).strip().split("\n")[0]
+            yield Finding(name, False, kind + first_line)
 
 
 def _checks(placement: Placement) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -68,11 +70,14 @@ def _checks(placement: Placement) -> Iterator[tuple[str, Callable[[], str]]]:
             "num_hidden_layers": layers,
             "vocab_size": VOCAB_SIZE,
         }
-        slow, eager = random_llama(name, SLOW, **small), random_llama(name, placement, **small)
+        slow = random_llama(name, SLOW, **small)
+        eager = random_llama(name, placement, **small)
         for model in (slow, eager):
             norm = model.final_norm
             model.final_norm = type(norm)(norm.gain * SHARPNESS, norm.epsilon)
-        models = {"eager": eager} | ({graphs: _graphed(eager)} if has_graphs else {})
+        models = {"eager": eager}
+        if has_graphs:
+            models[graphs] = _graphed(eager)
         for mode, model in models.items():
             yield f"{name} layers, {mode}: cache, tree, batch", partial(_passes, model, slow)
 
@@ -98,12 +103,15 @@ def _passes(model: Llama, slow: Llama) -> str:
     model.forward_rows({0: Feed(TEXT[:9]), 1: Feed(TEXT[4:8])}, cache)
     for _ in range(2):  # The second time, every graph is only replayed.
         cache.rollback(9)
-        pairs.append((model.forward(TEXT[9:10], cache).logits[-1], TEXT[:10]))
+        step = model.forward(TEXT[9:10], cache).logits
+        pairs.append((step[-1], TEXT[:10]))
         tree = model.forward(TREE.tokens, cache, parents=TREE.parents).logits
-        pairs += [(tree[node], TEXT[:10] + TREE.tokens_to(node)) for node in range(len(TREE))]
+        for node in range(len(TREE)):
+            pairs.append((tree[node], TEXT[:10] + TREE.tokens_to(node)))
     cache.keep_path(cache.length() - 1)
     batch = model.forward_rows({0: Feed([3]), 1: Feed(TEXT[8:11])}, cache)
-    pairs.append((batch[0].logits[-1], [*TEXT[:10], *TREE.tokens_to(len(TREE) - 1), 3]))
+    kept_path = TREE.tokens_to(len(TREE) - 1)
+    pairs.append((batch[0].logits[-1], [*TEXT[:10], *kept_path, 3]))
     pairs.append((batch[1].logits[-1], TEXT[4:11]))
 
     _require_graphs(model)
@@ -118,11 +126,10 @@ def _passes(model: Llama, slow: Llama) -> str:
 
 def _drafters(target: Llama) -> dict[str, Drafter]:
     layers = len(target.blocks) - 1
-    draft = (
-        _graphed(target, layers)
-        if isinstance(target.launcher, GraphLauncher)
-        else replace(target, blocks=target.blocks[:-1])
-    )
+    if isinstance(target.launcher, GraphLauncher):
+        draft = _graphed(target, layers)
+    else:
+        draft = replace(target, blocks=target.blocks[:layers])
     vocabulary = torch.arange(VOCAB_SIZE // 2)
     heads: dict[str, Any] = {}
     with torch.random.fork_rng(devices=[]):
@@ -140,22 +147,34 @@ def _drafters(target: Llama) -> dict[str, Drafter]:
 
 def _same_text(target: Llama, eager: Llama, drafter: Drafter) -> str:
     """Alone and in a batch, against eager plain decoding."""
-    prompts, near_ties = [TEXT, TEXT[:5], TEXT[3:14]], 0
-    results = generate_batch(target, prompts[1:], drafter, max_new_tokens=NEW_TOKENS)
-    results.insert(0, generate(target, TEXT, drafter, max_new_tokens=NEW_TOKENS))
+    prompts = [TEXT, TEXT[:5], TEXT[3:14]]
+    batch = generate_batch(target, prompts[1:], drafter, max_new_tokens=NEW_TOKENS)
+    alone = generate(target, prompts[0], drafter, max_new_tokens=NEW_TOKENS)
+    results = [alone, *batch]
+    near_ties = 0
     for prompt, result in zip(prompts, results, strict=True):
         plain = generate(eager, prompt, max_new_tokens=NEW_TOKENS)
-        if divergence := first_divergence(eager, prompt, plain.tokens, result.tokens):
-            if divergence.verdict == "fault":
-                raise Mismatch(f"differs at {divergence}")
-            near_ties += 1
+        divergence = first_divergence(eager, prompt, plain.tokens, result.tokens)
+        if divergence is None:
+            continue
+        if divergence.verdict == "fault":
+            raise Mismatch(f"differs at {divergence}")
+        near_ties += 1
+
+    draft_model = getattr(drafter, "draft", None)
     head_runner = getattr(drafter, "runners", {}).get(target)
-    for network in filter(None, (target, getattr(drafter, "draft", None), head_runner)):
-        _require_graphs(network)
-    kept, drafted = sum(each.accepted for each in results), sum(each.drafted for each in results)
+    for network in (target, draft_model, head_runner):
+        if network is not None:
+            _require_graphs(network)
+
+    kept = sum(result.accepted for result in results)
+    drafted = sum(result.drafted for result in results)
     if not drafted:
         raise Mismatch("it made no guess, so nothing was checked")
-    return f"{kept} of {drafted} guesses kept" + f", {near_ties} near-ties" * bool(near_ties)
+    detail = f"{kept} of {drafted} guesses kept"
+    if near_ties:
+        detail += f", {near_ties} near-ties"
+    return detail
 
 
 def _require_graphs(network: Any) -> None:
@@ -172,15 +191,19 @@ def _exact_on_device() -> str:
 
 def _same_draws(device: torch.device, trials: int = 100) -> str:
     """The enumeration ran on the CPU. Given the same draws, `device` must reach its verdicts."""
-    job, draws = make_job(TableModel.random(10, 0), [[0]], temperature=0.8), random.Random(0)
+    job = make_job(TableModel.random(10, 0), [[0]], temperature=0.8)
+    draws = random.Random(0)
     for trial in range(trials):
         logits = torch.tensor([[draws.gauss(0, 1) for _ in range(10)] for _ in range(11)])
-        draft = Draft.tree(TREE.tokens, TREE.parents, list(logits[6:].softmax(-1)))
+        target_logits = logits[:6]  # After the root, and after each of the five nodes.
+        draft_probs = logits[6:].softmax(-1)
+        draft = Draft.tree(TREE.tokens, TREE.parents, list(draft_probs))
         verdicts = []
         for place in (CPU, device):
             row = replace(job.row(0, 0), chance=SeededChance(trial))
-            outputs = {0: Output(logits[:6].to(place), hidden=torch.empty(0))}
-            verdicts.append(accept_on_device({row: draft}, outputs)[row][1])
+            outputs = {0: Output(target_logits.to(place), hidden=torch.empty(0))}
+            judged = accept_on_device({row: draft}, outputs)
+            verdicts.append(judged[row].verdict)
         if verdicts[0] != verdicts[1]:
             raise Mismatch(f"{verdicts[1]} in place of {verdicts[0]}")
     return f"{trials} sampled trees"
@@ -189,6 +212,7 @@ def _same_draws(device: torch.device, trials: int = 100) -> str:
 def _waits(model: Llama) -> str:
     write = partial(generate, model, TEXT, ModelDrafter(model), temperature=1.0, seed=0)
     rounds = len(write().rounds)  # This also records the graphs, whose check does wait.
-    if (reads := count_reads(write)) != rounds:
+    reads = count_reads(write)
+    if reads != rounds:
         raise Mismatch(f"{reads} reads in {rounds} rounds")
     return f"{reads} reads in {rounds} rounds"

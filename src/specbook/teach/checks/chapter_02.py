@@ -119,7 +119,8 @@ def conversation(answer: Callable[[Model], Any]) -> None:
                 f"For {case} the answer is {model.greedy_text(prompt, 3)}, but yours is {got}. "
                 "Roll the cache back to the first token at which the texts differ."
             )
-        if model.tokens_read > (needed := len(prompt) - reusable + 3):
+        needed = len(prompt) - reusable + 3
+        if model.tokens_read > needed:
             raise WrongAnswer(
                 f"For {case} your answer is right, but the model read {model.tokens_read} tokens "
                 f"and {needed} are enough. Read each token once. After a reply, the cache holds "

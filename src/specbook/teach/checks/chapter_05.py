@@ -56,7 +56,8 @@ def matching_rate(answer: Callable[[Tensor, Tensor], float]) -> None:
 def second_chance(answer: Callable[[int, int, Tensor, Tensor, Chance], int]) -> None:
     def run(p: Tensor, q: Tensor, chance: Chance) -> tuple[int, bool]:
         first, second = chance.categorical(q), chance.categorical(q)
-        if (token := answer(first, second, p.clone(), q.clone(), chance)) is None:
+        token = answer(first, second, p.clone(), q.clone(), chance)
+        if token is None:
             raise WrongAnswer("Return a token on every path.")
         return int(token), token in (first, second)
 

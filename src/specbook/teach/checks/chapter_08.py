@@ -83,7 +83,8 @@ def _sampled_tree(
     for parent in (0, 1):
         q = draft.probs_after(texts[parent])
         for _ in range(2):
-            tree.append(Node(token := chance.categorical(q), parent))
+            token = chance.categorical(q)
+            tree.append(Node(token, parent))
             texts.append([*texts[parent], token])
             sources.append(q)
             q = q.index_fill(0, torch.tensor(token), 0) / (1 - q[token])

@@ -77,7 +77,8 @@ def best_paths(answer: Callable[[Tensor, int], list[tuple[int, ...]]]) -> None:
         got = [tuple(map(int, path)) for path in answer(probs, budget)]
         if len(got) != len(wanted):
             raise WrongAnswer(f"There should be {len(wanted)} paths, and you have {len(got)}.")
-        if missing := [path for path in wanted if path not in got]:
+        missing = [path for path in wanted if path not in got]
+        if missing:
             raise WrongAnswer(
                 f"You lack {missing[0]}, of value {value(probs, missing[0]):.3f}. A value is "
                 "the product along a path, and any of a place's tokens may be among the best."

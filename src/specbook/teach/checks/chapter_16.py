@@ -62,7 +62,8 @@ def publish(answer: Callable[..., dict[str, Tensor]]) -> None:
         )
         got = answer({name: each.clone() for name, each in weights.items()}, sizes, ids, lm_head)
         wanted = {*names, "fc.weight", "lm_head.weight", "d2t", "t2d"}
-        if missing := sorted(wanted - got.keys()):
+        missing = sorted(wanted - got.keys())
+        if missing:
             raise WrongAnswer(f"There is no tensor called {missing[0]}.")
         expect("the names that no engine knows", sorted(got.keys() - wanted), [])
         for theirs, ours in names.items():

@@ -45,7 +45,8 @@ def replayer(answer: Callable[..., Any]) -> None:
     for tokens, kept in [([1, 2], 2), ([3, 4, 5], 1), ([6, 7, 8], 3), ([9, 1], 0), ([3], 1)]:
         wanted = run(text, tokens)[0]
         calls.clear()
-        if (got := mine.read(list(tokens))) != wanted:
+        got = mine.read(list(tokens))
+        if got != wanted:
             raise WrongAnswer(
                 f"After the text {text!r}, reading {tokens} should give {wanted}, and gave {got}. "
                 "Go back to the state before the pass, and read the kept tokens again."

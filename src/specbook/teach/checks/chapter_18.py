@@ -135,7 +135,8 @@ def _sampled_runs(answer: Loop, drafter: Any, advice: str) -> None:
     def on_spy(table: TableModel, *arguments: Any) -> Any:
         return answer(Spy(table, table.eos_token_ids), *arguments)
 
-    if report := enumerate_loop(on_spy, drafter):
+    report = enumerate_loop(on_spy, drafter)
+    if report:
         return
     if all(each.error < 1e-9 for name, each in report.cases.items() if "penalty" not in name):
         advice = "At each place, the tokens gained before it count as history too."

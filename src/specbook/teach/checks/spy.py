@@ -70,7 +70,8 @@ class Spy:
     def _check_row(self, visible: Tensor, slot: int, places: Tensor) -> None:
         if not visible[slot] or visible[slot + 1 :].any():
             raise WrongAnswer(f"The token in slot {slot} must see itself, and no later slot.")
-        if (seen := places[visible].tolist()) != list(range(len(seen))):
+        seen = places[visible].tolist()
+        if seen != list(range(len(seen))):
             raise WrongAnswer(
                 f"The token in slot {slot} sees the positions {seen}, and should see 0, 1, 2 and "
                 "so on. A token's position is the number of tokens before it in its own text, "

@@ -13,7 +13,8 @@ def cached_attention(words: Sequence[str]) -> None:
     """One layer's attention for the last of `words`, with the others in the cache."""
     figure, axes = canvas(10, 5.3, inches_high=3.1)
     places = [1.0 + 1.35 * index for index in range(len(words) - 1)]
-    places.append(newest := places[-1] + 1.9)
+    newest = places[-1] + 1.9
+    places.append(newest)
     middle, notes = (places[0] + newest) / 2, newest + 0.8
     box(axes, middle, 0.4, f"query of “{words[-1]}”", "own", width=2.2, size=9)
     for x, word in zip(places, words, strict=True):
@@ -64,7 +65,8 @@ def rope_angles(rate: float, cases: Sequence[tuple[int, int]]) -> None:
         ends = [-math.degrees(rate * position) for position in (query_at, key_at)]  # y runs down.
         axes.add_patch(Wedge((x, y), 0.55, *ends, color=PURPLE, alpha=0.2, linewidth=0))
         for name, position, colour in [("q", query_at, PURPLE), ("k", key_at, INK)]:
-            _hand(axes, x, y, 0.95, angle := rate * position, colour)
+            angle = rate * position
+            _hand(axes, x, y, 0.95, angle, colour)
             tip = x + 1.15 * math.cos(angle), y - 1.15 * math.sin(angle)
             axes.text(*tip, name, ha="center", va="center", color=colour)
         axes.text(x, 3.3, f"{ends[1] - ends[0]:.0f}° apart", ha="center", fontweight="bold")
