@@ -69,7 +69,8 @@ def test_a_head_makes_the_packages_guesses(kind, ours, theirs):
     module = tiny_module().float()
     target = sb.load(module)
     torch.manual_seed(0)
-    head = KINDS[kind](Identity.of(target), torch.arange(target.vocab_size), 3).half().float()
+    head_class = KINDS[kind].head_class
+    head = head_class(Identity.of(target), torch.arange(target.vocab_size), 3).half().float()
     drafter = ours(as_scratch(head, module.state_dict()), 3)
     run = teach.record(speculate, target, PROMPT, 24, *GREEDY, drafter)
     assert run.rounds == sb.generate(target, PROMPT, theirs(head, k=3), max_new_tokens=24).rounds

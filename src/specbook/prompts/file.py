@@ -61,8 +61,9 @@ def read_prompt_file(path: Path, column: str | None = None) -> dict[str, Prompt 
 
 def read_text(path: Path) -> str:
     """The text of a UTF-8 file, which may be gzipped."""
+    open_file = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with open_file(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)  # Neither a pipe nor an archive has a size to ask for.
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"it is not a whole gzip file: {error}") from error
