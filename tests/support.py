@@ -1,5 +1,7 @@
 """Small models, drafters and oracles that the tests share. No oracle here uses the loop."""
 
+from collections import namedtuple
+
 import pytest
 import torch
 import transformers
@@ -8,10 +10,13 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import specbook as sb
 from specbook import scratch
 from specbook.drafters.kinds import KINDS
+from specbook.prompts.entries import entries_in
 from specbook.verify import exactness
 
 HEAD_DRAFTERS = KINDS
 every_head = pytest.mark.parametrize("kind", HEAD_DRAFTERS)
+
+Encoded = namedtuple("Encoded", ["ids", "category"])
 
 TINY = {
     "vocab_size": 32,
@@ -143,3 +148,9 @@ def random_head(kind, target, vocabulary=None, depth=3, seed=0):
     torch.manual_seed(seed)
     ids = torch.tensor(list(range(target.vocab_size) if vocabulary is None else vocabulary))
     return KINDS[kind].head_class.untrained(target, ids, depth).requires_grad_(False)
+
+
+def encode_prompts(target, prompts, **keywords):
+    """Each prompt's ids and category, as `race` and `advise` read them."""
+    entries = entries_in(prompts, **keywords)
+    return [Encoded(each.as_request(target).encode(target), each.category) for each in entries]

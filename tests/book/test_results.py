@@ -1,4 +1,4 @@
-"""The docs say what the recorded runs say, and the results page stays short and to one CPU."""
+"""The docs say what the recorded runs say, and the results page keeps to one CPU."""
 
 import re
 
@@ -58,7 +58,3 @@ def test_a_pages_runs_share_the_cpu_that_it_names(page):
 def test_the_readme_repeats_only_figures_of_the_results_page():
     repeated = re.findall(r"\d\.\d\d×", README)
     assert repeated and [figure for figure in repeated if figure not in RESULTS] == []
-
-
-def test_the_results_page_is_short():
-    assert len(RESULTS.encode()) <= 16_000

@@ -5,9 +5,9 @@ import json
 import pytest
 
 import specbook as sb
-from specbook.prompts.entries import encode_prompts, entries_in
+from specbook.prompts.entries import entries_in
 from specbook.training.corpus import Corpus
-from support import byte_tokenizer, tiny_module
+from support import byte_tokenizer, encode_prompts, tiny_module
 
 TEMPLATE = """{% for tool in tools or [] %}[{{ tool.name }}]{% endfor %}{{ tone }}{{ mood }}
 {%- for m in messages %}<{{ m.content }}>{% endfor %}"""

@@ -8,10 +8,9 @@ import json
 import pytest
 
 import specbook as sb
-from specbook.prompts.entries import encode_prompts
 from specbook.prompts.entry import Entry
 from specbook.prompts.file import MAX_BYTES, read_prompt_file
-from support import byte_tokenizer, tiny_module
+from support import byte_tokenizer, encode_prompts, tiny_module
 
 TEMPLATE = """{% for m in messages %}
 {%- if m.role == "system" %}{{ raise_exception("no system role") }}{% endif -%}

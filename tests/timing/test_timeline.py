@@ -25,7 +25,7 @@ def test_a_rounds_parts_add_up_to_its_time(monkeypatch):
     run = timed_generate(target, [0], drafter, max_new_tokens=7, rule=rule)
     assert run.round_seconds == [110, 1111, 1111]
     assert run.phase_seconds == {"draft": 2, "verify": 20, "accept": 200, "host": 2000}
-    assert (run.first_token_seconds, run.seconds_per_token) == (110, pytest.approx(2222 / 6))
+    assert run.first_token_seconds == 110
 
 
 def test_a_timed_drafters_fault_is_still_laid_at_its_door():

@@ -101,11 +101,6 @@ class Findings:
         return any(each.verdict == "fault" for race in self.races for each in race.divergences)
 
     @property
-    def best_predicted(self) -> float:
-        """The highest speed-up that was predicted."""
-        return max(each.speedup.value for each in self.predictions)
-
-    @property
     def verdict(self) -> Verdict:
         """`"on"` if a race was won, `"off"` if all were lost, or else `"too close to call"`."""
         verdicts = {race.verdict for race in self.races}

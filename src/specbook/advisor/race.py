@@ -54,7 +54,9 @@ def _heat(work: Workload, drafter: Drafter, prompt: list[int], seed: int) -> Hea
     answer = recorder.transcript(prompt, tokens, plain.first_token_seconds)
     divergence = None
     if is_greedy:
-        divergence = first_divergence(target, prompt, plain.result.tokens, tokens)
+        divergence = first_divergence(
+            target, prompt, plain.result.tokens, tokens, sampling=work.sampling
+        )
     return Heat(plain, ours, answer, divergence)
 
 

@@ -200,7 +200,7 @@ class Benchmark:
     def _compared(self, run: Run, request: Request, plain: list[int], tokens: list[int]) -> Run:
         """`run`, with the place where its `tokens` leave those of `plain` decoding."""
         dtype = self.peers[run.method].dtype if run.method in self.peers else None
-        divergence = first_divergence(self.target, request.ids, plain, tokens, dtype)
+        divergence = first_divergence(self.target, request.ids, plain, tokens, dtype, self.sampling)
         if divergence is None:
             return run
         has_own_rule = self.methods.get(run.method, Method()).rule is not None

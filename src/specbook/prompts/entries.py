@@ -1,36 +1,15 @@
-"""From a file or a list of prompts to the ids that a target reads."""
+"""A file or a list of prompts, as entries."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from specbook.api.prompt import Prompt, Tools
-from specbook.core import Model
 from specbook.prompts.entry import Entry
 from specbook.prompts.file import read_prompt_file
 
 Prompts = str | Path | Iterable[Prompt | Entry]
 """A file's name, or a list."""
-
-
-class EncodedPrompt(NamedTuple):
-    ids: list[int]
-    category: str | None
-
-
-def encode_prompts(
-    target: Model,
-    prompts: Prompts,
-    column: str | None = None,
-    tools: Tools | None = None,
-    chat_template_kwargs: Mapping[str, Any] | None = None,
-) -> list[EncodedPrompt]:
-    """Each prompt's ids and category. Text is sent as a chat message if `target` can chat."""
-    encoded = []
-    for entry in entries_in(prompts, column, tools, chat_template_kwargs):
-        ids = entry.as_request(target).encode(target)
-        encoded.append(EncodedPrompt(ids, entry.category))
-    return encoded
 
 
 def entries_in(

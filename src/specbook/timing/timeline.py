@@ -61,11 +61,6 @@ class Timeline:
         """The prefill, which speculation does not shorten."""
         return sum(self.round_seconds[:1])
 
-    @property
-    def seconds_per_token(self) -> float:
-        """The mean time for each token after the first."""
-        return sum(self.round_seconds[1:]) / max(len(self.result.tokens) - 1, 1)
-
     def __repr__(self) -> str:
         return (
             f"{len(self.result.tokens)} tokens, {len(self.result.rounds)} passes of the target, "

@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 
 from specbook.api.prompt import Prompt, encode
-from specbook.core import Model
+from specbook.core import Model, Sampling
 
 FLOAT32_TOLERANCE = 1e-3
 ROUNDING_STEPS = {torch.float16: 8, torch.bfloat16: 4}
@@ -43,10 +43,12 @@ def first_divergence(
     expected: Sequence[int],
     got: Sequence[int],
     dtype: torch.dtype | None = None,
+    sampling: Sampling | None = None,
 ) -> Divergence | None:
     """Compare two greedy outputs for `prompt`. None if they are identical.
 
-    `dtype` is the precision in which `got` was made, if that is not the target's.
+    `dtype` is the precision in which `got` was made, if that is not the target's. `sampling`
+    has any penalty or processors that the texts were written under.
     """
     if list(expected) == list(got):
         return None
@@ -56,6 +58,8 @@ def first_divergence(
         index += 1
     shared_text = [*encode(target, prompt), *expected[:index]]
     logits = target.forward(shared_text, scored=1).logits[0]
+    if sampling is not None:  # The tie, if there is one, is between the processed logits.
+        logits = sampling.processed(logits, shared_text, sampling.stateless_processors)
     best, second = logits.topk(2).values.tolist()
     margin = best - second
     if index == shorter:  # One text stopped where the other went on, which rounding cannot do.
