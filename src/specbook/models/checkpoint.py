@@ -1,7 +1,7 @@
 """A model's files, on the Hugging Face Hub or in a folder. Weights are fetched only when asked for.
 
 It knows file names and formats, and no architecture. `transformers` is only ever shown a folder, so
-it never goes to the Hub itself.
+it never goes to the Hub itself. A model that is one file is in `gguf_checkpoint.py`.
 """
 
 import json
@@ -17,6 +17,8 @@ from safetensors import safe_open
 from torch import Tensor
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
+from specbook.models.families import rope_frequencies
+from specbook.models.gguf_source import means_one_file
 from specbook.models.hub import Folder, Snapshot, in_one_line
 
 WEIGHT_FILES = (
@@ -64,6 +66,11 @@ class Checkpoint:
     def __init__(self, source: str | Path) -> None:
         self.source = str(source)
         path = Path(source).expanduser()
+        if means_one_file(source):
+            raise ValueError(
+                f"{path.name} is one file, and this needs a Hub id or a folder. Only specbook's "
+                "own pass reads GGUF"
+            )
         if source and path.is_dir():
             self.name = path.resolve().name
             self.files = Folder(path)
@@ -74,6 +81,12 @@ class Checkpoint:
         for file, problem in UNAPPLIED.items():
             if file in self.files.names:
                 raise ValueError(f"{self.name} has {file}, so {problem}")
+        has_weights = any(name.endswith((".safetensors", ".bin")) for name in self.files.names)
+        if not has_weights and self.files.gguf_files():
+            raise ValueError(
+                f"{self.name} holds only GGUF files, so add a slash and the name of one: "
+                f"{self.files.gguf_files()}"
+            )
         if "config.json" not in self.files.names:
             raise ValueError(f"{self.source!r} holds no model: it has no config.json")
         self.files.fetch(["config.json"])
@@ -119,6 +132,22 @@ class Checkpoint:
     def stored_dtype(self) -> torch.dtype:
         """The precision of the weights on disk, according to the configuration."""
         return self.config.dtype or self.config.get_text_config().dtype or torch.float32
+
+    @property
+    def tuned_bytes(self) -> float:
+        """The memory for a weight under the tuned kernel, on our own pass."""
+        return min(self.stored_dtype.itemsize, 4)
+
+    @property
+    def is_quantised(self) -> bool:
+        """According to the configuration."""
+        configs = (self.config, self.config.get_text_config())
+        return any(getattr(config, "quantization_config", None) for config in configs)
+
+    @property
+    def frequencies(self) -> Tensor:
+        """[head_size / 2]: how far each pair of a head turns for each position."""
+        return rope_frequencies(self.config)
 
     @cached_property
     def main_file(self) -> str:

@@ -4,6 +4,7 @@ A snapshot is a folder in `huggingface_hub`'s cache that fills as files are aske
 repository holds is told by its list of files, so a failed download never looks like an absent file.
 """
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import huggingface_hub as hub
 from huggingface_hub import constants, errors
 from huggingface_hub.utils import filter_repo_objects, tqdm
 
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+MOST_LISTED = 30
 ALWAYS_SOUGHT = (
     "config.json",
     "generation_config.json",
@@ -34,6 +37,13 @@ class Folder:
     def first_of(self, names: Sequence[str]) -> str | None:
         """The first of `names` that the model has."""
         return next((name for name in names if name in self.names), None)
+
+    def gguf_files(self) -> str:
+        """The names of its GGUF files, for a message. Empty if it has none."""
+        names = sorted(name for name in self.names if has_gguf_suffix(name))
+        if len(names) > MOST_LISTED:
+            names[MOST_LISTED:] = ["and more"]
+        return ", ".join(names)
 
     def fetch(self, patterns: Sequence[str]) -> None:
         """See that every file that matches one of `patterns` is in `path`."""
@@ -102,6 +112,10 @@ class NoProgressBar(tqdm):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         options["disable"] = True
         super().__init__(*arguments, **options)
+
+
+def has_gguf_suffix(name: str) -> bool:
+    return name.lower().endswith(".gguf")
 
 
 def explain(error: Exception) -> str:

@@ -8,7 +8,7 @@ from specbook.backends.backend import BACKENDS
 from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm
 from specbook.backends.quantised import widened
 from specbook.models.checkpoint import Checkpoint
-from specbook.models.families import FAMILIES, context_length, head_size, rope_frequencies, windows
+from specbook.models.families import FAMILIES, context_length, head_size, windows
 from specbook.models.llama import Llama
 from specbook.models.placement import Placement
 
@@ -109,7 +109,7 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
         dtype=dtype,
         kernel=placement.kernel,
         embedding=embedding,
-        frequencies=rope_frequencies(config).to(device),
+        frequencies=checkpoint.frequencies.to(device),
         blocks=blocks,
         final_norm=norm("model.norm"),
         output=output,

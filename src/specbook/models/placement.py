@@ -6,6 +6,7 @@ import psutil
 import torch
 
 from specbook.backends.backend import BACKENDS, tuned_kernel_available
+from specbook.backends.quantised import BLOCK, ROUNDINGS
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -23,15 +24,17 @@ class Placement(NamedTuple):
     """A device, the precision of the arithmetic, and the kernel for matrix products.
 
     `tuned_bytes` is the memory that a weight needs under the tuned kernel, which stores its own.
+    `weights` is "int8" or "int4" to round them as they load. None keeps them as they are stored.
     """
 
     device: torch.device
     dtype: torch.dtype
     kernel: str
-    tuned_bytes: int = 2
+    tuned_bytes: float = 2
+    weights: str | None = None
 
     @property
-    def bytes_per_weight(self) -> int:
+    def bytes_per_weight(self) -> float:
         return BACKENDS[self.kernel].bytes_per_weight(self.tuned_bytes, self.dtype)
 
     def bytes_needed(self, parameters: int) -> float:
@@ -46,16 +49,28 @@ def place(
     device: AnyDevice = None,
     dtype: AnyDtype = None,
     kernel: str | None = None,
-    tuned_bytes: int = 2,
+    tuned_bytes: float = 2,
+    weights: str | None = None,
 ) -> Placement:
     """Fill in what the caller left as None, for a model with so many `parameters`."""
-    device, precision = choose_device(device), parse_dtype(dtype)
+    check_weights(weights)
+    if weights and device is None:
+        device = "cpu"
+    device = choose_device(device)
+    precision = parse_dtype(dtype)
     if kernel not in (None, *BACKENDS):
         raise ValueError(f"kernel must be 'tuned', 'portable' or None, not {kernel!r}")
-    tuned = Placement(device, torch.float32, "tuned", tuned_bytes)
+    tuned = Placement(device, torch.float32, "tuned", tuned_bytes, weights)
     can_tune = device.type == "cpu" and precision in (None, torch.float32)
+    if weights:
+        if can_tune and kernel != "portable" and tuned_kernel_available():
+            return tuned
+        raise ValueError(
+            f"weights={weights!r} needs the tuned kernel, and so device='cpu', float32 "
+            "arithmetic, and numba"
+        )
     # Where float32 weights do not fit, rounding them to bfloat16 is the only way left.
-    is_wanted = kernel == "tuned" or (not kernel and (tuned_bytes == 2 or tuned.fits(parameters)))
+    is_wanted = kernel == "tuned" or (not kernel and (tuned_bytes <= 2 or tuned.fits(parameters)))
     if can_tune and is_wanted and tuned_kernel_available():
         return tuned
     if kernel == "tuned":
@@ -66,6 +81,16 @@ def place(
     if precision is None and best.dtype == torch.float32 and not best.fits(parameters):
         return best._replace(dtype=torch.bfloat16)
     return best
+
+
+def check_weights(weights: object) -> None:
+    if weights not in (None, *ROUNDINGS):
+        raise ValueError(f"weights must be 'int8', 'int4' or None, not {weights!r}")
+
+
+def rounded_bytes(weights: str) -> float:
+    """The memory for a weight that is rounded so: its bits, and its share of a 16-bit scale."""
+    return ROUNDINGS[weights].bits / 8 + 2 / BLOCK
 
 
 def choose_device(device: AnyDevice = None) -> torch.device:

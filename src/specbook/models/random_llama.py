@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from specbook.models.families import rope_frequencies
 from specbook.models.llama import Llama
 from specbook.models.placement import Placement
 
@@ -24,6 +25,10 @@ class RandomCheckpoint:
 
         self.name, self.config, self.device = f"random {name}", config, device
         self.tensors = llama_shapes(config, has_output=not config.tie_word_embeddings)
+
+    @property
+    def frequencies(self) -> Tensor:
+        return rope_frequencies(self.config)
 
     def read(self, name: str) -> Tensor:
         shape = self.tensors[name]
