@@ -13,6 +13,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import constants, errors
+from models.gguf_writing import write_model
 
 import specbook as sb
 from specbook.models import placement
@@ -282,3 +283,28 @@ def test_a_repository_with_only_an_adapter_is_refused_as_one(hub):
 def test_an_unknown_model_is_named(name, hub):
     with pytest.raises(ValueError, match=f"'{name}' was not found.*Check the name"):
         sb.load(name)
+
+
+@pytest.mark.parametrize(("folder", "parts"), [("", 0), ("Q8_0/", 8)])
+def test_only_the_named_gguf_model_is_downloaded_and_then_needs_no_hub(
+    folder, parts, hub, tmp_path
+):
+    write_model(tmp_path / "tiny.gguf", split_max_tensors=parts)
+    wanted = {folder + file.name: file.read_bytes() for file in tmp_path.glob("*.gguf")}
+    hub.files = wanted | {"other.gguf": b"x"}
+    source = f"{NAME}/{min(wanted)}"
+    assert sb.load(source, kernel="portable").name == min(wanted).removeprefix(folder)
+    assert sorted(hub.downloads) == sorted(wanted)
+
+    hub.go_down()
+    assert sb.load(source, kernel="portable").source == source
+    with pytest.raises(ValueError, match=r"other\.gguf is missing"):
+        sb.load(f"{NAME}/other.gguf")
+
+
+@pytest.mark.parametrize("source", [NAME, f"{NAME}/c.gguf"])
+def test_a_repository_of_gguf_files_lists_them(source, hub):
+    hub.files = {"b.gguf": b"x", "a.gguf": b"y", "README.md": b"z"}
+    with pytest.raises(ValueError, match=r"GGUF files.*: a\.gguf, b\.gguf$"):
+        sb.load(source)
+    assert hub.downloads == []
