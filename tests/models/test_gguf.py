@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 from gguf import GGMLQuantizationType as Type
-from models.gguf_writing import wide_module, write_file, write_model
 
 import specbook as sb
+from models.gguf_writing import wide_module, write_file, write_model
 from specbook.backends.quantised import QuantisedWeight
 from specbook.models import placement
 from specbook.models.checkpoint import Checkpoint

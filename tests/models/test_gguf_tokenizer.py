@@ -7,10 +7,10 @@ import pytest
 import sentencepiece
 import transformers
 from gguf import TokenType
-from models.gguf_writing import wide_module, write_model
 from tokenizers import pre_tokenizers
 
 import specbook as sb
+from models.gguf_writing import wide_module, write_model
 from specbook.models.gguf_tokenizer import Vocabulary
 from support import byte_tokenizer
 

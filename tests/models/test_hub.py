@@ -13,9 +13,9 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import constants, errors
-from models.gguf_writing import write_model
 
 import specbook as sb
+from models.gguf_writing import write_model
 from specbook.models import placement
 from support import byte_tokenizer, tiny_module
 

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from models.gguf_writing import write_model
 
 import specbook as sb
+from models.gguf_writing import write_model
 from specbook.models import placement
 from support import saved, tiny_module
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from specbook.core import Sampling
 from specbook.core.arguments import whole_number
+from specbook.models.gguf_source import ON_THE_HUB, means_one_file
 
 METHODS = ("none", "model", "ngram", "eagle3", "mtp", "block", "medusa")
 
@@ -59,7 +60,7 @@ def engine_settings(
 ) -> list[EngineSettings]:
     """Each engine's settings for drafting a chain of `k` guesses by `method`.
 
-    `target` and `draft` are Hub ids or folders, and only the method "model" uses `draft`.
+    `target` and `draft` are as in `load`, and only the method "model" uses `draft`.
     `last_load` is the most simultaneous users at which speculation still gained. `head` is
     where an EAGLE-3 head is, or None for the one that ships. `sampling` is as in `generate`.
     """
@@ -88,6 +89,8 @@ def engine_settings(
     }
     if method in nothing_to_set:
         return [EngineSettings(engine, "", nothing_to_set[method]) for engine in writers]
+    if any(map(means_one_file, filter(None, (choice.target, choice.draft)))):
+        writers = dict.fromkeys(writers, _not_for_gguf) | {LLAMA_CPP: _llama_cpp}
     return [EngineSettings(engine, *write(choice)) for engine, write in writers.items()]
 
 
@@ -98,6 +101,10 @@ def _model_name(argument: str, name: str | Path | None) -> str:
     if name.startswith("~/"):  # Once quoted, it would no longer mean the home folder.
         return str(Path(name).expanduser())
     return f"./{name}" if name.startswith("-") else name  # Quotes do not stop it being a flag.
+
+
+def _not_for_gguf(choice: _Choice) -> tuple[str, str]:
+    return "", "This advice is for GGUF files. For this engine, measure the original models."
 
 
 def _transformers(choice: _Choice) -> tuple[str, str]:
@@ -213,26 +220,42 @@ def _llama_cpp(choice: _Choice) -> tuple[str, str]:
         chain["draft-sampling"] = "probabilistic"
     # It drafts nothing if the match is longer than the draft, as its usual 12 would be.
     lookup = {"ngram-simple-size-n": str(min(3, choice.k)), "ngram-simple-size-m": str(choice.k)}
-    convert = "First convert the target to target.gguf"
+    target_file, target_step = _gguf_file(choice.target, "target")
+    draft_file = "draft.gguf"
+    draft_step = ""
+    if choice.method == "model":
+        draft_file, draft_step = _gguf_file(choice.draft, "draft")
+    elif choice.method in ("eagle3", "block"):
+        drafter = (
+            EXPORTED if choice.method == "eagle3" else "a DFlash drafter that was trained for it"
+        )
+        draft_step = f"convert {drafter} to draft.gguf with --target-model-dir"
+    steps = ", and ".join(filter(None, (target_step, draft_step)))
+    prepare = f"First {steps}." if steps else ""
 
-    def beside(drafter: str) -> str:
-        return f"{convert}, and {drafter} to draft.gguf with --target-model-dir."
-
-    dflash = f"{OUR_HEADS}. {beside('a DFlash drafter that was trained for it')}"
-    drafting = {"draft-model": "draft.gguf", **chain}
+    drafting = {"draft-model": draft_file, **chain}
     flags, note = {
-        "model": ({"type": "draft-simple", **drafting}, f"{convert}, and the draft to draft.gguf."),
-        "ngram": ({"type": "ngram-simple", **lookup}, f"{convert}."),
-        "eagle3": ({"type": "draft-eagle3", **drafting}, beside(EXPORTED)),
-        "mtp": ({"type": "draft-mtp", **chain}, f"{OWN_MTP} {convert}. {NOT_RUN}"),
-        "block": ({"type": "draft-dflash", **drafting}, f"{dflash} {NOT_RUN}"),
+        "model": ({"type": "draft-simple", **drafting}, prepare),
+        "ngram": ({"type": "ngram-simple", **lookup}, prepare),
+        "eagle3": ({"type": "draft-eagle3", **drafting}, prepare),
+        "mtp": ({"type": "draft-mtp", **chain}, _sentences(OWN_MTP, prepare, NOT_RUN)),
+        "block": ({"type": "draft-dflash", **drafting}, f"{OUR_HEADS}. {prepare} {NOT_RUN}"),
     }[choice.method]
     lines = [[f"--spec-{name}", value] for name, value in flags.items()]
     if choice.sampling.temperature and choice.method == "eagle3":
         note = _sentences(note, "Its head cannot sample, so expect a lower acceptance than ours.")
-    command = _command(["llama-server", "--model", "target.gguf"], *lines)
+    command = _command(["llama-server", "--model", target_file], *lines)
     request = _llama_cpp_request(choice.sampling)
     return choice.export + command, _sentences(note, _load_warning(choice), request)
+
+
+def _gguf_file(source: str, role: str) -> tuple[str, str]:
+    """The file that llama.cpp needs for `source`, and the step that makes it, if there is one."""
+    if not means_one_file(source):
+        return f"{role}.gguf", f"convert the {role} to {role}.gguf"
+    if ON_THE_HUB.fullmatch(source) and not Path(source).is_file():
+        return Path(source).name, f"download {source}"
+    return source, ""
 
 
 def _cuts_and_penalty(sampling: Sampling) -> dict[str, Any]:

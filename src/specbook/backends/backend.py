@@ -12,11 +12,14 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from specbook.backends.block import Block, FrozenLinear, PortableLinear, Rotation
+from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm, Rotation
+from specbook.backends.quantised import Q8_0, Format, Weight, rounded, widened
 from specbook.core import Cache, Layout, Model
 
 CONV_1D = ("transformers.pytorch_utils", "Conv1D")
 """A linear layer with its weights transposed. Named, because importing it takes seconds."""
+CACHED_BYTES = 2_000_000
+"""Weights of less than this stay in a CPU's cache, so fewer bits would save nothing."""
 
 notices = logging.getLogger("specbook")
 
@@ -27,26 +30,39 @@ class Backend:
     checks_cheaply = False
     """Whether a pass over a few tokens costs a CPU about what a pass over one does."""
 
-    def bytes_per_weight(self, stored: int, dtype: torch.dtype) -> int:
+    def bytes_per_weight(self, stored: float, dtype: torch.dtype) -> float:
         """The memory for a weight that was `stored` in so many bytes, to compute in `dtype`."""
         return dtype.itemsize
 
     def linear(
-        self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype
+        self,
+        weights: Sequence[Weight],
+        bias: Tensor | None,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> FrozenLinear:
-        """A product with a copy of `weight` [outputs, inputs] and of any `bias` [outputs]."""
+        """A product with a copy of `weights`, stacked [outputs, inputs], and of any `bias`."""
         if bias is not None:
             bias = bias.to(device, dtype, copy=True)
-        return PortableLinear(weight.to(device, dtype, copy=True), bias)
+        weight = torch.cat([widened(each).to(device, dtype) for each in weights])
+        return PortableLinear(weight, bias)
 
-    def convert(self, network: nn.Module) -> None:
+    def convert(self, network: nn.Module, rounding: Format | None = None) -> None:
         """Give this backend's product to the linear layers inside `network`."""
+
+    def drafters_rounding(self, weight_bytes: int) -> Format | None:
+        """The format in which a drafter of this size is fastest here. None is the one it has."""
+        return None
+
+    def norm(self, norm: RMSNorm, x: Tensor) -> Tensor:
+        """`norm` of each of the vectors `x` [..., width]."""
+        return norm(x)
 
     def run_blocks(
         self,
         blocks: Sequence[Block],
         x: Tensor,
-        rotation: Rotation,
+        frequencies: Tensor,
         layout: Layout,
         cache: Cache,
         attention_input: Tensor | None = None,
@@ -55,6 +71,7 @@ class Backend:
 
         A lone block may be given an `attention_input`, as `Block` explains.
         """
+        rotation = Rotation.at(layout.positions, frequencies, x.dtype)
         # A prefill needs no mask. Told that it is causal, attention skips half of its work.
         mask = None if layout.is_prefill else layout.additive_mask(x.dtype)
         for block in blocks:
@@ -67,17 +84,21 @@ class TunedBackend(Backend):
 
     checks_cheaply = True
 
-    def bytes_per_weight(self, stored: int, dtype: torch.dtype) -> int:
+    def bytes_per_weight(self, stored: float, dtype: torch.dtype) -> float:
         return stored
 
     def linear(
-        self, weight: Tensor, bias: Tensor | None, device: torch.device, dtype: torch.dtype
+        self,
+        weights: Sequence[Weight],
+        bias: Tensor | None,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> FrozenLinear:
         from specbook.backends.cpu.linear import TunedLinear
 
-        return TunedLinear(weight, bias)
+        return TunedLinear(weights, bias)
 
-    def convert(self, network: nn.Module) -> None:
+    def convert(self, network: nn.Module, rounding: Format | None = None) -> None:
         from specbook.backends.cpu.linear import TunedLinear
 
         # By name, so that each layer is freed as soon as it is replaced.
@@ -85,26 +106,45 @@ class TunedBackend(Backend):
         for name in names:
             layer = getattr(network, name)
             kind = type(layer)  # The very class, because a subclass may compute something else.
-            if kind is nn.Linear:
-                setattr(network, name, TunedLinear(layer.weight, layer.bias))
-            elif (kind.__module__, kind.__name__) == CONV_1D:
-                setattr(network, name, TunedLinear(layer.weight.T, layer.bias))
+            is_transposed = (kind.__module__, kind.__name__) == CONV_1D
+            if kind is nn.Linear or is_transposed:
+                weight = layer.weight.T if is_transposed else layer.weight
+                setattr(network, name, TunedLinear(rounded(weight, rounding), layer.bias))
             else:
-                self.convert(layer)
+                self.convert(layer, rounding)
+
+    def drafters_rounding(self, weight_bytes: int) -> Format | None:
+        from specbook.backends.cpu.instructions import THIS_CPU
+
+        # With no instruction that multiplies bytes, 8 bits would cost more than they save.
+        if THIS_CPU.dot == "plain" or weight_bytes < CACHED_BYTES:
+            return None
+        return Q8_0
+
+    def norm(self, norm: RMSNorm, x: Tensor) -> Tensor:
+        from specbook.backends.cpu.fused import rms_norm
+
+        if x.requires_grad:
+            return norm(x)
+        vectors = x.flatten(0, -2).contiguous().numpy()
+        normed = rms_norm(vectors, norm.gain.numpy(force=True), norm.epsilon)
+        return torch.from_numpy(normed).view(x.shape)
 
     def run_blocks(
         self,
         blocks: Sequence[Block],
         x: Tensor,
-        rotation: Rotation,
+        frequencies: Tensor,
         layout: Layout,
         cache: Cache,
         attention_input: Tensor | None = None,
     ) -> Tensor:
-        from specbook.backends.cpu.block import run_compiled, suits_compiled
+        from specbook.backends.cpu.block import run_compiled
 
-        run = run_compiled if suits_compiled(x, layout, cache) else super().run_blocks
-        return run(blocks, x, rotation, layout, cache, attention_input)
+        # The compiled layers have no gradients, and write straight into the cache's memory.
+        if x.requires_grad or not isinstance(cache, Cache):
+            return super().run_blocks(blocks, x, frequencies, layout, cache, attention_input)
+        return run_compiled(blocks, x, frequencies, layout, cache, attention_input)
 
 
 BACKENDS = {"tuned": TunedBackend(), "portable": Backend()}

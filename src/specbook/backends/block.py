@@ -28,7 +28,11 @@ class FrozenLinear(Linear, Protocol):
     """A `Linear` that a backend has stored in its own way."""
 
     def rows(self, ids: Tensor) -> Tensor:
-        """The weights [ids, inputs] of some of its outputs."""
+        """The weights [..., inputs] of the outputs `ids` [...]."""
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that its weights take."""
 
 
 class PortableLinear:
@@ -43,6 +47,10 @@ class PortableLinear:
 
     def rows(self, ids: Tensor) -> Tensor:
         return functional.embedding(ids, self.weight)
+
+    @property
+    def nbytes(self) -> int:
+        return self.weight.nbytes
 
 
 class Rotation(NamedTuple):
@@ -65,7 +73,7 @@ class Rotation(NamedTuple):
         return torch.addcmul(x * self.cos, partners, self.sin)
 
 
-@dataclass
+@dataclass(frozen=True)
 class RMSNorm:
     """Rescales vectors [..., width] to a standard length, then by a learned `gain` [width]."""
 
@@ -76,7 +84,7 @@ class RMSNorm:
         return functional.rms_norm(x, self.gain.shape, self.gain, self.epsilon)
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Block:
     """One layer: attention, then a gated MLP, each added to its own input.
 

@@ -32,6 +32,8 @@ NAMES = {PLAIN: "plain decoding", "model": "draft model", TRANSFORMERS: "transfo
 def about(settings: Settings, runs: Sequence[Run]) -> list[str]:
     """A line each for the models, the prompts and any peer."""
     lines = [f"Target: {settings['target']}, {settings['dtype']}, {settings['kernel']} kernel"]
+    if settings.get("quantisation"):
+        lines[0] += f", {settings['quantisation']} weights"
     if "draft" in settings:  # The command loads it. `race` sees only drafters.
         depth = "each method's own depth" if settings["k"] is None else f"k = {settings['k']}"
         lines.append(f"Draft: {settings['draft'] or 'no second model'}, {depth}")

@@ -117,6 +117,7 @@ class Benchmark:
             "device": str(self.target.device),
             "dtype": dtype_name(self.target.dtype),
             "kernel": self.target.kernel,
+            "quantisation": self.target.quantisation,
             **{name: getattr(self.sampling, name) for name in SAMPLING_SETTINGS},
             "max_new_tokens": self.max_new_tokens,
             "repeats": self.repeats,

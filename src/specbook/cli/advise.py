@@ -5,7 +5,7 @@ import argparse
 from specbook.advisor.advise import advise
 from specbook.cli.chat_options import add_chat_arguments, chat_options
 from specbook.cli.output import add_json_argument, deliver, json_file
-from specbook.cli.pair import add_model_arguments, load_model, say
+from specbook.cli.pair import SOURCES, add_model_arguments, load_draft, load_target, say
 from specbook.cli.sampling_options import add_sampling_arguments, sampling_options
 from specbook.core.arguments import whole_number
 from specbook.drafters.kinds import load_head
@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_sampling_arguments(parser)
     add_chat_arguments(parser)
     models = parser.add_argument_group("models")
-    models.add_argument("--target", help="a Hub id or a folder (default: the book's pair)")
-    models.add_argument("--draft", help="a draft model to consider: a Hub id or a folder")
+    models.add_argument("--target", help=f"{SOURCES} (default: the book's pair)")
+    models.add_argument("--draft", help=f"a draft model to consider: {SOURCES}")
     models.add_argument(
         "--head", metavar="FILE", help="a head to consider, from train-head, or a published one"
     )
@@ -49,8 +49,8 @@ def run(options: argparse.Namespace) -> int:
         options.target = profile.target.id
         options.draft = options.draft or profile.draft.id
 
-    draft = load_model(options.draft, options) if options.draft else None
-    target = load_model(options.target, options)
+    draft = load_draft(options) if options.draft else None
+    target = load_target(options)
     advice = advise(
         target,
         entries,

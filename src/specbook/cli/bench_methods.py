@@ -14,6 +14,7 @@ from specbook.cli.drafters import EVERY_METHOD, Choice
 from specbook.cli.pair import fill_in_defaults, load_drafters, say
 from specbook.cli.sampling_options import sampling_options
 from specbook.core import Model, Sampling
+from specbook.models.gguf_source import means_one_file
 from specbook.models.placement import dtype_name
 from specbook.prompts.tasks import task_prompts
 
@@ -88,6 +89,9 @@ def load_peer(
 ) -> "tuple[AssistedGeneration | None, dict[str, float]]":
     if draft.vocab_size != target.vocab_size:
         say("transformers takes unequal vocabularies for different tokenizers, so it is left out.")
+        return None, {}
+    if target.quantisation or any(map(means_one_file, (options.target, options.draft))):
+        say("transformers would not run the same weights, so it is left out.")
         return None, {}
 
     # Imported late, because importing `transformers` takes seconds.

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from specbook.api.view import printable
 from specbook.backends.backend import BACKENDS
+from specbook.backends.quantised import ROUNDINGS
 from specbook.cli.drafters import Choice
 from specbook.core import Drafter, Model
 from specbook.core.arguments import whole_number
@@ -14,20 +15,24 @@ from specbook.models.load import load
 from specbook.models.placement import PRECISIONS
 from specbook.profiles import LARGE, SMALL, choose_profile
 
+SOURCES = "a Hub id, a folder or a GGUF file"
+
 
 def add_pair_arguments(parser: argparse.ArgumentParser) -> None:
     models = parser.add_argument_group("models")
     usual_target = f"{LARGE.id}, or the one that a head was trained for"
-    models.add_argument("--target", help=f"a Hub id or a folder (default: {usual_target})")
-    models.add_argument("--draft", help=f"a Hub id or a folder (default: {SMALL.id})")
+    models.add_argument("--target", help=f"{SOURCES} (default: {usual_target})")
+    models.add_argument("--draft", help=f"{SOURCES} (default: {SMALL.id})")
     models.add_argument("-k", "--k", type=int, help="guesses a round (default: chosen as it goes)")
     add_model_arguments(models)
     parser.add_argument("--max-new-tokens", type=int, help="the most tokens to write (default: 96)")
 
 
 def add_model_arguments(group: argparse._ArgumentGroup) -> None:
-    """The options that `load_model` reads."""
+    """The options that `load_target` and `load_draft` read."""
     add_placement_arguments(group)
+    group.add_argument("--weights", choices=ROUNDINGS, help="round the target's (default: never)")
+    group.add_argument("--draft-weights", choices=ROUNDINGS, help="round the draft model's")
     group.add_argument("--no-graphs", action="store_true", help="on CUDA, run every pass eagerly")
 
 
@@ -68,10 +73,18 @@ def refuse_options(options: argparse.Namespace, mode: str, names: Iterable[str])
             raise ValueError(f"{mode} takes no --{name.replace('_', '-')}")
 
 
-def load_model(source: str, options: argparse.Namespace) -> Model:
+def load_target(options: argparse.Namespace) -> Model:
+    return _load(options.target, options.weights, options)
+
+
+def load_draft(options: argparse.Namespace) -> Model:
+    return _load(options.draft, options.draft_weights, options)
+
+
+def _load(source: str, weights: str | None, options: argparse.Namespace) -> Model:
     say(f"Loading {source} ...")
     placement = {name: getattr(options, name) for name in ("device", "dtype", "kernel")}
-    return load(source, **placement, graphs=False if options.no_graphs else None)
+    return load(source, **placement, weights=weights, graphs=False if options.no_graphs else None)
 
 
 def load_drafters(
@@ -80,11 +93,11 @@ def load_drafters(
     """The target, the draft model if any of `choices` uses one, and a drafter for each choice."""
     # The draft goes first: it is quick, so a mistake in its name shows at once.
     uses_draft = any(choice.uses_draft for choice in choices.values())
-    draft = load_model(options.draft, options) if uses_draft else None
-    if draft and options.target == options.draft:
+    draft = load_draft(options) if uses_draft else None
+    if draft and (options.target, options.weights) == (options.draft, options.draft_weights):
         target = draft
     else:
-        target = load_model(options.target, options)
+        target = load_target(options)
     if draft and any(choice.shares_ids for choice in choices.values()):
         try:
             refuse_other_tokenizer(draft, target)

@@ -30,13 +30,14 @@ class Model(ABC):
 
     Attributes:
         name: What messages and reports call the model.
-        source: The Hub id or folder that it was loaded from, if any.
+        source: The Hub id, folder or file that it was loaded from, if any.
         vocab_size: How many logits it returns for a token.
         context_length: The longest text, prompt included, that it can handle.
         eos_token_ids, stop_strings: The tokens and the strings with which it ends a text.
         tokenizer: None if the model works on token ids only.
         device, dtype: Where it computes, and in what precision.
         kernel: The name of the matrix product that it uses.
+        quantisation: The format of most of its weights, such as "Q4_0", if they were rounded.
         logit_soft_cap: If set, its logits are squeezed by tanh to stay within plus or minus this.
         stays_on_device: Whether guesses are made and judged on its device, unread by the host.
         launcher: What starts its passes. `load` gives a model on a GPU another.
@@ -49,6 +50,7 @@ class Model(ABC):
     dtype: torch.dtype
     source: str | None = None
     kernel: str = "portable"
+    quantisation: str | None = None
     logit_soft_cap: float | None = None
     stays_on_device: bool = False
     eos_token_ids: tuple[int, ...] = ()
@@ -187,6 +189,8 @@ class Model(ABC):
         precision = str(self.dtype).removeprefix("torch.")
         name = repr(self.name)[1:-1]  # A folder's name may hold control characters.
         details = f"{self.device}, {precision}, {self.kernel} kernel"
+        if self.quantisation:
+            details += f", {self.quantisation} weights"
         return f"{type(self).__name__}({name}: {details})"
 
 

@@ -6,7 +6,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
-from specbook.backends.block import Block, RMSNorm, Rotation
+from specbook.backends.block import Block, RMSNorm
 from specbook.core import Cache, Layout, as_chain
 from specbook.heads.head import EPSILON, Head, Norm, linear
 from specbook.heads.identity import Identity
@@ -80,6 +80,5 @@ class DecoderHead(AttendingHead):
         )
         exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
         frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
-        rotation = Rotation.at(layout.positions, frequencies, x.dtype)
-        x = self.backend.run_blocks([block], x, rotation, layout, cache)
+        x = self.backend.run_blocks([block], x, frequencies, layout, cache)
         return self.output_norm(x)

@@ -14,7 +14,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from specbook.backends.block import Block, RMSNorm, Rotation
+from specbook.backends.block import Block, RMSNorm
 from specbook.core import Cache, Layout, Model
 from specbook.heads.decoder import HEAD_SIZE
 from specbook.heads.head import Norm, linear
@@ -146,8 +146,9 @@ class Eagle3Head(SteppingHead):
             gate_up=self.gate_up,
             down=self.down,
         )
-        rotation = Rotation.at(layout.positions, self.frequencies, x.dtype)
-        return self.backend.run_blocks([block], residual, rotation, layout, cache, attention_input)
+        return self.backend.run_blocks(
+            [block], residual, self.frequencies, layout, cache, attention_input
+        )
 
     def finish(self, states: Tensor) -> Tensor:
         """The next step reads a state as it is. Only the output layer wants it normed."""

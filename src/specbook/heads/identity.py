@@ -18,6 +18,9 @@ PROBE_TOKENS = 8
 WEIGHT_ROUNDING = 0.01
 STATE_ROUNDING = 0.15
 """The relative differences that 16 bits can explain, in stored weights and after a whole pass."""
+QUANTISED_WEIGHT_ROUNDING = 0.15
+QUANTISED_STATE_ROUNDING = 0.35
+"""The same for 4 bits."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Identity:
     vocab_size: int
     embedded: Tensor
     hidden: Tensor
+    is_quantised: bool = False
 
     @classmethod
     @torch.no_grad()
@@ -39,7 +43,7 @@ class Identity:
             raise ValueError(
                 f"{target.name} cannot carry a head: its embeddings and states differ in width"
             )
-        return cls(target.name, target.vocab_size, embedded, hidden)
+        return cls(target.name, target.vocab_size, embedded, hidden, bool(target.quantisation))
 
     @property
     def width(self) -> int:
@@ -52,8 +56,11 @@ class Identity:
                 f"a width of {other.width} and {other.vocab_size} tokens, "
                 f"not {self.width} and {self.vocab_size}"
             )
-        has_other_embeddings = distance(other.embedded, self.embedded) > WEIGHT_ROUNDING
-        has_other_layers = distance(other.hidden, self.hidden) > STATE_ROUNDING
+        is_quantised = self.is_quantised or other.is_quantised
+        weight_rounding = QUANTISED_WEIGHT_ROUNDING if is_quantised else WEIGHT_ROUNDING
+        state_rounding = QUANTISED_STATE_ROUNDING if is_quantised else STATE_ROUNDING
+        has_other_embeddings = distance(other.embedded, self.embedded) > weight_rounding
+        has_other_layers = distance(other.hidden, self.hidden) > state_rounding
         if has_other_embeddings or has_other_layers:
             return "the same shape but other weights"
         return None
@@ -69,22 +76,30 @@ class Identity:
     def stored(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """The tensors and the facts that `read` needs in a file."""
         tensors = {"target.embedded": self.embedded, "target.hidden": self.hidden}
-        return tensors, {"target": self.name, "vocab_size": self.vocab_size}
+        facts = {"target": self.name, "vocab_size": self.vocab_size}
+        if self.is_quantised:
+            facts["target_is_quantised"] = True
+        return tensors, facts
 
     @classmethod
     def read(cls, file: Any, facts: dict[str, Any]) -> "Identity":
         tensors = tensors_under(file, "target.")
-        return cls(facts["target"], facts["vocab_size"], tensors["embedded"], tensors["hidden"])
+        return cls(
+            facts["target"],
+            facts["vocab_size"],
+            tensors["embedded"],
+            tensors["hidden"],
+            facts.get("target_is_quantised", False),
+        )
 
     def to_json(self) -> str:
-        return json.dumps(
-            [self.name, self.vocab_size, self.embedded.tolist(), self.hidden.tolist()]
-        )
+        numbers = [self.embedded.tolist(), self.hidden.tolist()]
+        return json.dumps([self.name, self.vocab_size, *numbers, self.is_quantised])
 
     @classmethod
     def from_json(cls, text: str) -> "Identity":
-        name, vocab_size, embedded, hidden = json.loads(text)
-        return cls(name, vocab_size, torch.tensor(embedded), torch.tensor(hidden))
+        name, vocab_size, embedded, hidden, *rest = json.loads(text)  # The flag is optional.
+        return cls(name, vocab_size, torch.tensor(embedded), torch.tensor(hidden), *rest)
 
 
 def probe_tokens(target: Model) -> list[int]:

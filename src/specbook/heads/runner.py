@@ -27,9 +27,11 @@ class HeadRunner(Generic[H]):
         # Inside a module of its own, because a backend converts a module's children.
         self.output = nn.Sequential(self.head.output_layer(target))
         dtype = torch.promote_types(target.dtype, torch.float32)
+        weight_bytes = sum(weight.nbytes for weight in head.parameters())
+        rounding = self.head.backend.drafters_rounding(weight_bytes)
         for part in (self.head, self.output):
             part.to(target.device, dtype).requires_grad_(False)
-            self.head.backend.convert(part)
+            self.head.backend.convert(part, rounding)
 
     def logits(self, states: Tensor) -> Tensor:
         """From guessed `states` [..., width] to logits [..., vocab] in the target's ids.

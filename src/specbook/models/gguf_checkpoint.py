@@ -102,6 +102,11 @@ class GGUFCheckpoint:
         return bool(self.quantised_types)
 
     @property
+    def quantisation(self) -> str | None:
+        """The commonest of its `quantised_types`, if it has any."""
+        return max(self.quantised_types, key=self.weights_by_type.__getitem__, default=None)
+
+    @property
     def stored_dtype(self) -> torch.dtype:
         """The precision of most of its weights. Quantised ones count as their scales' float16."""
         commonest, _ = self.weights_by_type.most_common(1)[0]

@@ -203,7 +203,7 @@ def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Any:
             output_loading_info=True,
         )
     _refuse_misread(module, report, name)
-    BACKENDS[placement.kernel].convert(module)
+    BACKENDS[placement.kernel].convert(module, placement.rounding)
     return module.to(placement.device)
 
 

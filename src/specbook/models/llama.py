@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from specbook.backends.backend import backend_of
-from specbook.backends.block import Block, FrozenLinear, RMSNorm, Rotation
+from specbook.backends.block import Block, FrozenLinear, RMSNorm
 from specbook.core import Cache, Layout, Model
 
 
@@ -24,13 +24,13 @@ class Llama(Model):
     """A model of one of the families in `families.py`.
 
     Attributes:
-        embedding: [vocab, width], one vector for each token.
+        embedding: Its rows [vocab, width] are the tokens' vectors. It may be `output` itself.
         frequencies: [head_size / 2], how far each pair of a head turns for each position.
         blocks: The layers, in order.
         final_norm, output: From the last layer's states to logits.
     """
 
-    embedding: Tensor
+    embedding: FrozenLinear
     frequencies: Tensor
     blocks: list[Block]
     final_norm: RMSNorm
@@ -58,7 +58,7 @@ class Llama(Model):
             done = tap
         x = self.run_layers(x, layout, cache, done, len(self.blocks))
 
-        hidden = self.final_norm(x)
+        hidden = backend_of(self).norm(self.final_norm, x)
         logits = layout.skip_padding(self.output, hidden[:, -scored:])
         if taps:
             return logits, hidden, torch.cat(tapped, dim=-1)
@@ -67,16 +67,15 @@ class Llama(Model):
     def run_layers(self, x: Tensor, layout: Layout, cache: Cache, start: int, stop: int) -> Tensor:
         """Pass the states `x` [rows, tokens, width] through the layers from `start` to `stop`."""
         backend = backend_of(self)
-        rotation = Rotation.at(layout.positions, self.frequencies, x.dtype)
         # Neighbouring layers with the same window share a mask.
         for window, blocks in groupby(self.blocks[start:stop], key=attrgetter("window")):
             is_cut = window is not None and window < layout.span
             seen = layout.within(window) if is_cut else layout
-            x = backend.run_blocks(list(blocks), x, rotation, seen, cache)
+            x = backend.run_blocks(list(blocks), x, self.frequencies, seen, cache)
         return x
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return functional.embedding(tokens, self.embedding).to(self.dtype)
+        return self.embedding.rows(tokens).to(self.dtype)
 
     def output_rows(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.output.rows(ids.to(self.device)), None
@@ -88,6 +87,14 @@ class Llama(Model):
                 raise ValueError(f"{self.name} has {layers} layers, so no tap at {tap}")
         if list(taps) != sorted(taps):
             raise ValueError(f"taps must be in rising order, not {list(taps)}")
+
+    @cached_property
+    def weight_bytes(self) -> int:
+        """The memory of the matrices that a pass multiplies by. It reads all of that."""
+        products: list[Any] = [self.output]
+        for block in self.blocks:
+            products += [block.qkv, block.attention_out, block.gate_up, block.down]
+        return sum(product.nbytes for product in products)
 
     @cached_property
     def shortest_window(self) -> float:

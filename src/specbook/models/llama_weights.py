@@ -6,18 +6,20 @@ import torch
 
 from specbook.backends.backend import BACKENDS
 from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm
-from specbook.backends.quantised import widened
+from specbook.backends.quantised import Q8_0, Format, QuantisedWeight, rounded
 from specbook.models.checkpoint import Checkpoint
 from specbook.models.families import FAMILIES, context_length, head_size, windows
 from specbook.models.llama import Llama
 from specbook.models.placement import Placement
 
-EMBEDDING, OUTPUT = "model.embed_tokens.weight", "lm_head.weight"
+EMBEDDING = "model.embed_tokens.weight"
+OUTPUT = "lm_head.weight"
 
 
 def llama_shapes(config: Any, has_output: bool) -> dict[str, list[int]]:
     """The name and shape of each tensor. Without an output layer, the embedding serves as one."""
-    width, inner = config.hidden_size, config.intermediate_size
+    width = config.hidden_size
+    inner = config.intermediate_size
     query_width = config.num_attention_heads * head_size(config)
     kv_width = config.num_key_value_heads * head_size(config)
     block = {
@@ -31,10 +33,8 @@ def llama_shapes(config: Any, has_output: bool) -> dict[str, list[int]]:
         "mlp.up_proj": [inner, width],
         "mlp.down_proj": [width, inner],
     }
-    family, block = (
-        FAMILIES[config.model_type],
-        {f"{p}.weight": shape for p, shape in block.items()},
-    )
+    block = {f"{part}.weight": shape for part, shape in block.items()}
+    family = FAMILIES[config.model_type]
     if family.qkv_bias:
         block |= {
             f"self_attn.{p}_proj.bias": block[f"self_attn.{p}_proj.weight"][:1] for p in "qkv"
@@ -56,6 +56,9 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
     backend = BACKENDS[placement.kernel]
     device = placement.device
     dtype = placement.dtype
+    rounding = placement.rounding
+    # An error in the embedding or the output layer costs most, so those keep 8 bits.
+    outer_rounding = Q8_0 if rounding else None
 
     def norm(name: str) -> RMSNorm:
         gain = checkpoint.read(f"{name}.weight").to(device, dtype, copy=True)
@@ -66,14 +69,13 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
         key_gains = norm(f"{attention}.k_norm").gain.expand(config.num_key_value_heads, -1)
         return RMSNorm(torch.cat([query_gains, key_gains]), config.rms_norm_eps)
 
-    def linear(*names: str, has_bias: bool = False) -> FrozenLinear:
+    def linear(*names: str, has_bias: bool = False, to: Format | None = rounding) -> FrozenLinear:
         """One product with these matrices, stacked."""
-        parts = [widened(checkpoint.read(f"{name}.weight")) for name in names]
-        weight = parts[0] if len(parts) == 1 else torch.cat(parts)
+        weights = [rounded(checkpoint.read(f"{name}.weight"), to) for name in names]
         bias = None
         if has_bias:
             bias = torch.cat([checkpoint.read(f"{name}.bias") for name in names])
-        return backend.linear(weight, bias, device, dtype)
+        return backend.linear(weights, bias, device, dtype)
 
     def block(layer: int) -> Block:
         name = f"model.layers.{layer}"
@@ -92,13 +94,20 @@ def read_llama(checkpoint: Checkpoint, placement: Placement) -> Llama:
             window=windows(config)[layer],
         )
 
-    # The largest matrix goes first, while there is most room for a temporary copy of it.
-    is_tied = OUTPUT not in checkpoint.tensors
-    output = linear("model.embed_tokens" if is_tied else "lm_head")
-    if is_tied and isinstance(output, PortableLinear):  # Its weight can be shared.
-        embedding = output.weight
-    else:
-        embedding = widened(checkpoint.read(EMBEDDING)).to(device, copy=True)
+    def embedding_and_output() -> tuple[FrozenLinear, FrozenLinear]:
+        table = rounded(checkpoint.read(EMBEDDING), outer_rounding)
+        is_tied = OUTPUT not in checkpoint.tensors
+        if isinstance(table, QuantisedWeight) or placement.kernel == "portable":
+            embedding = backend.linear([table], None, device, dtype)
+            if is_tied:
+                return embedding, embedding
+        else:  # A row is quicker to find in a plain copy than in a packed one.
+            embedding = PortableLinear(table.to(device, copy=True))
+        del table
+        return embedding, linear("model.embed_tokens" if is_tied else "lm_head", to=outer_rounding)
+
+    # The largest matrices go first, while there is most room for a temporary copy.
+    embedding, output = embedding_and_output()
     blocks = [block(layer) for layer in range(config.num_hidden_layers)]
 
     return Llama(

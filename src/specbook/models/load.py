@@ -10,7 +10,7 @@ import torch
 
 from specbook.backends.backend import BACKENDS, TunedBackend
 from specbook.backends.cuda.launcher import EagerLauncher, GraphLauncher
-from specbook.backends.quantised import FORMATS
+from specbook.backends.quantised import FORMATS, ROUNDINGS
 from specbook.core import Launcher, Model
 from specbook.models.endings import set_endings
 from specbook.models.families import full_context_length, why_not_ours
@@ -171,7 +171,7 @@ def _from_files(
     obstacle = why_not_ours(checkpoint.config)
     is_llama = obstacle is None
 
-    tuned_bytes = rounded_bytes(weights) if weights else checkpoint.tuned_bytes
+    tuned_bytes = rounded_bytes(ROUNDINGS[weights].name) if weights else checkpoint.tuned_bytes
     if not is_llama:
         tuned_bytes = ADAPTER_BYTES
     placement = place(parameters, device, dtype, kernel, tuned_bytes, weights)
@@ -201,6 +201,10 @@ def _from_files(
         model = adapt(read_with_transformers(checkpoint, placement), name, placement.kernel)
         reason = obstacle or "its weights are not the usual safetensors"
         _say_slower(name, reason, model.reads_trees)
+    if placement.rounding:
+        model.quantisation = placement.rounding.name
+    elif is_gguf:
+        model.quantisation = checkpoint.quantisation
     model.tokenizer = tokenizer
     set_endings(model, settings, checkpoint.config)
     _say_if_cut(model, checkpoint.config)

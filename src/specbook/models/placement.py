@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from specbook.backends.backend import BACKENDS, tuned_kernel_available
-from specbook.backends.quantised import BLOCK, ROUNDINGS
+from specbook.backends.quantised import BLOCK, FORMATS, ROUNDINGS, Format
 
 PRECISIONS = {
     "float32": torch.float32,
@@ -32,6 +32,10 @@ class Placement(NamedTuple):
     kernel: str
     tuned_bytes: float = 2
     weights: str | None = None
+
+    @property
+    def rounding(self) -> Format | None:
+        return ROUNDINGS[self.weights] if self.weights else None
 
     @property
     def bytes_per_weight(self) -> float:
@@ -88,9 +92,9 @@ def check_weights(weights: object) -> None:
         raise ValueError(f"weights must be 'int8', 'int4' or None, not {weights!r}")
 
 
-def rounded_bytes(weights: str) -> float:
+def rounded_bytes(format_name: str) -> float:
     """The memory for a weight that is rounded so: its bits, and its share of a 16-bit scale."""
-    return ROUNDINGS[weights].bits / 8 + 2 / BLOCK
+    return FORMATS[format_name].bits / 8 + 2 / BLOCK
 
 
 def choose_device(device: AnyDevice = None) -> torch.device:

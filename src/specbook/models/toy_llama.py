@@ -36,7 +36,7 @@ def toy_llama(vocab_size: int, layers: int, seed: int, context_length: int = 102
         context_length=context_length,
         device=torch.device("cpu"),
         dtype=torch.float64,
-        embedding=linear(vocab_size).weight,
+        embedding=linear(vocab_size),
         frequencies=0.3 ** torch.arange(WIDTH // HEADS // 2, dtype=torch.float64),
         blocks=[block(layer) for layer in range(layers)],
         final_norm=norm,

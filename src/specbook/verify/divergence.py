@@ -12,10 +12,13 @@ import torch
 
 from specbook.api.prompt import Prompt, encode
 from specbook.core import Model, Sampling
+from specbook.models.llama import Llama
 
 FLOAT32_TOLERANCE = 1e-3
 ROUNDING_STEPS = {torch.float16: 8, torch.bfloat16: 4}
 """How many of its own last digits a 16-bit logit can move between two shapes of pass."""
+ACTIVATION_ROUNDING = 0.02
+"""The share of the best logit by which two ways of rounding activations to 8 bits can differ."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,10 @@ def first_divergence(
 
     precisions = [target.dtype, dtype or target.dtype]
     share = max(ROUNDING_STEPS.get(each, 0) * torch.finfo(each).eps for each in precisions)
+    # Only our own pass rounds a token's activations alike in every shape of pass.
+    is_one_arithmetic = isinstance(target, Llama) and dtype is None
+    if target.quantisation and not is_one_arithmetic:
+        share = max(share, ACTIVATION_ROUNDING)
     tolerance = max(FLOAT32_TOLERANCE, share * abs(best))
     worse_choice = min(float(logits[expected[index]]), float(logits[got[index]]))
     if best - worse_choice <= tolerance:

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 import specbook as sb
 from specbook import Feed
-from specbook.backends.cpu import fused
-from specbook.backends.cpu.block import MOST_FUSED
+from specbook.backends.cpu.integer_tile import MOST_TOKENS
+from specbook.backends.cpu.runtime import compiled
+from specbook.backends.cpu.vectors import LANES, exp, load, store
 from support import saved, tiny_module
 
 
@@ -39,16 +40,10 @@ def test_ragged_batches_of_trees(pair, passes):
 
 def test_short_and_long_passes_share_a_cache(pair):
     caches = [sb.Cache(512) for _ in pair]
-    for length in (MOST_FUSED + 1, 3, MOST_FUSED + 1, MOST_FUSED):
+    for length in (MOST_TOKENS + 1, 3, 4 * MOST_TOKENS, MOST_TOKENS):
         tokens = [i * i % 32 for i in range(length)]
         ours, wanted = (m.forward(tokens, c).logits for m, c in zip(pair, caches, strict=True))
         torch.testing.assert_close(ours, wanted, atol=5e-4, rtol=0)
-
-
-def test_checking_guesses_gives_plain_decodings_logits_to_the_last_bit(pair):
-    model, cache, tokens = pair[0], sb.Cache(20), [i * i % 32 for i in range(20)]
-    one_by_one = torch.cat([model.forward([token], cache).logits for token in tokens])
-    torch.testing.assert_close(model.forward(tokens).logits, one_by_one, atol=0, rtol=0)
 
 
 def test_another_models_cache_is_refused(pair, tiny_llama):
@@ -57,9 +52,18 @@ def test_another_models_cache_is_refused(pair, tiny_llama):
         pair[0].forward([1], cache)
 
 
-def test_the_gate_over_the_whole_range():
-    gate = torch.cat([torch.linspace(-80, 80, 9999), torch.tensor([1e30, torch.inf, torch.nan])])
-    ours = fused.gated(torch.cat([gate, torch.full_like(gate, 2)])[None].numpy())[0]
-    wanted = 2 * torch.nn.functional.silu(gate.double())
-    numpy.testing.assert_allclose(ours, wanted.numpy(), rtol=1e-5)
-    assert abs(fused.gated(numpy.float32([[-1000, 1]])).item()) < 1e-30
+@compiled()
+def exp_in_place(x):
+    for start in range(0, len(x), LANES):
+        store(x, start, exp(load(x, start, LANES)))
+    return x
+
+
+def test_the_exponential_over_the_whole_range():
+    x = numpy.linspace(-80, 80, 1000 * LANES, dtype=numpy.float32)
+    numpy.testing.assert_allclose(exp_in_place(x.copy()), numpy.exp(x.astype(float)), rtol=1e-5)
+    edges = exp_in_place(numpy.float32([-numpy.inf, numpy.nan, 1e30, 0] * LANES))
+    assert edges[0] == 0  # A hidden slot must add nothing at all.
+    assert numpy.isnan(edges[1])
+    assert edges[2] > 1e37
+    assert edges[3] == 1

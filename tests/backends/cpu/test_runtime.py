@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import specbook
-from specbook.backends.cpu import runtime
+from specbook.backends.cpu import instructions, runtime
 
 PRELUDE = """
 import sys, torch
@@ -52,9 +52,7 @@ def test_python_threads_and_workers_write_the_same_text(run, layer):
     script = """
     import multiprocessing, numba
     from concurrent.futures import ThreadPoolExecutor
-    from specbook.backends.cpu.threads import THREADS
 
-    THREADS.least_work = 0  # So that even this tiny model's products use the layer.
     if __name__ == "__main__":
         wanted = write()
         with ThreadPoolExecutor(3) as pool:
@@ -76,8 +74,7 @@ def test_it_follows_pytorchs_thread_count_and_leaves_it_alone(run):
     print(torch.get_num_threads())
     for wanted in (1, 2, 3, 1):
         torch.set_num_threads(wanted)
-        with THREADS.lend() as count:
-            print(count, torch.get_num_threads())
+        print(THREADS.count(), torch.get_num_threads())
     """
     assert run(script).stdout.splitlines() == ["1", "1 1", "2 2", "2 3", "1 1"]
 
@@ -167,7 +164,7 @@ def test_numba_is_imported_only_for_the_tuned_kernel(run):
     ("machine", "has_neon"), [("arm64", True), ("aarch64", True), ("AMD64", False)]
 )
 def test_arm_has_neon_even_where_llvm_lists_no_features(machine, has_neon, monkeypatch):
-    monkeypatch.setattr(runtime.codegen, "get_host_cpu_features", lambda: "")
+    monkeypatch.setattr(instructions.codegen, "get_host_cpu_features", lambda: "")
     monkeypatch.setattr(runtime.numba.config, "CPU_FEATURES", None)
-    monkeypatch.setattr(runtime.platform, "machine", lambda: machine)
-    assert ("neon" in runtime.cpu_features()) == has_neon
+    monkeypatch.setattr(instructions.platform, "machine", lambda: machine)
+    assert ("neon" in instructions.cpu_features()) == has_neon

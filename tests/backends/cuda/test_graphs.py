@@ -9,6 +9,7 @@ import torch
 
 import specbook as sb
 from specbook.api.job import make_job
+from specbook.backends.block import PortableLinear
 from specbook.backends.cuda import graphs, static_cache
 from specbook.backends.cuda.launcher import GraphLauncher
 from specbook.backends.cuda.transfer import count_reads
@@ -230,9 +231,8 @@ def test_a_failed_graph_falls_back_with_one_notice(fault, load, tiny_llama, monk
 
 def test_padding_that_overflows_harms_no_real_token(load, tiny_llama):
     model = load()
-    model.embedding = model.embedding.index_fill(
-        0, torch.tensor([0], device=model.device), torch.inf
-    )
+    padding = torch.tensor([0], device=model.device)
+    model.embedding = PortableLinear(model.embedding.weight.index_fill(0, padding, torch.inf))
     cache = sb.Cache(16)
     model.forward([1, 2], cache)
     logits = model.forward([3, 4, 5], cache).logits.cpu()
@@ -242,7 +242,7 @@ def test_padding_that_overflows_harms_no_real_token(load, tiny_llama):
 
 def test_nan_logits_are_a_clear_error(load):
     model = load()
-    broken = replace(model, embedding=model.embedding * torch.nan)
+    broken = replace(model, embedding=PortableLinear(model.embedding.weight * torch.nan))
     for temperature in (0, 1):
         with pytest.raises(FloatingPointError, match="NaN"):
             sb.generate(broken, PROMPT, temperature=temperature)

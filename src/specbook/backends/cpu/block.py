@@ -1,135 +1,129 @@
-"""`Block` again, as nine calls of compiled loops. `backends/block.py` is its readable form.
-
-Padding is left out here, and the tokens of all the rows are laid end to end.
-"""
+"""From `Block`s and tensors to the records that the compiled layers read, and back."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy
 import torch
 from torch import Tensor
 
-from specbook.backends.block import Block, RMSNorm, Rotation, attention
-from specbook.backends.cpu import fused
+from specbook.backends.block import Block
+from specbook.backends.cpu.addresses import address_of, new_record
+from specbook.backends.cpu.fused import LAYER, PASS, layers_job
+from specbook.backends.cpu.integer_tile import MOST_TOKENS
+from specbook.backends.cpu.linear import WIDEST_PANEL, pieces_of
 from specbook.backends.cpu.threads import THREADS
 from specbook.core import Cache, Layout
 
 Array = numpy.ndarray
 
-MOST_FUSED = 128
-"""The longest pass for our compiled attention. On more tokens PyTorch's is the quicker."""
 
-
-class Places(NamedTuple):
-    """A pass's `Layout` and `Rotation`, with one entry for each real token.
+class Described(NamedTuple):
+    """A block as the kernel sees it.
 
     Attributes:
-        rows, slots: [tokens], each token's place in the cache.
-        cos, sin: [tokens, head_size].
-        mask: [tokens, span], or None in a prefill that is left to PyTorch's attention.
+        record, address: Its `LAYER`, and where that lies.
+        widest: The most numbers that any of its products reads or writes for a token.
     """
 
-    rows: Array
-    slots: Array
-    cos: Array
-    sin: Array
-    mask: Array | None
+    record: Array
+    address: int
+    widest: int
 
 
-def suits_compiled(x: Tensor, layout: Layout, cache: Cache) -> bool:
-    """Whether `run_compiled` can take the pass over `x` [rows, tokens, width]."""
-    # It has no gradients, and it writes straight into the cache's memory.
-    if x.requires_grad or not isinstance(cache, Cache):
-        return False
-    return x.shape[1] <= MOST_FUSED or layout.is_prefill
+_described: WeakKeyDictionary[Block, Described] = WeakKeyDictionary()
 
 
 def run_compiled(
     blocks: Sequence[Block],
     x: Tensor,
-    rotation: Rotation,
+    frequencies: Tensor,
     layout: Layout,
     cache: Cache,
     attention_input: Tensor | None = None,
 ) -> Tensor:
     """`Backend.run_blocks`, for blocks whose products are all `TunedLinear`."""
+    # Padding is left out, and the tokens of all the rows are laid end to end.
     is_real = numpy.ones(x.shape[:2], bool) if layout.real is None else layout.real.numpy()
 
     def real_tokens(padded: Tensor) -> Array:
         return padded.numpy(force=True)[is_real]
 
-    first_row = layout.rows.start or 0
-    places = Places(
-        rows=first_row + is_real.nonzero()[0],
-        slots=real_tokens(layout.slots),
-        cos=real_tokens(rotation.cos[:, 0]),
-        sin=real_tokens(rotation.sin[:, 0]),
-        mask=real_tokens(layout.mask[:, 0]) if x.shape[1] <= MOST_FUSED else None,
-    )
     states = real_tokens(x)  # [tokens, width]
-    with THREADS.lend() as threads:
-        for block in blocks:
-            if attention_input is None:
-                normed = _normed(states, block.attention_norm)
-            else:
-                normed = real_tokens(attention_input)
-            states += _attend(block, normed, places, cache, threads)
-            states += _mlp(block, states, threads)
+    rows = is_real.nonzero()[0] + (layout.rows.start or 0)
+    places = numpy.stack([rows, real_tokens(layout.slots), real_tokens(layout.positions)], axis=1)
+    mask = None if layout.is_chain else real_tokens(layout.mask[:, 0])
+    given = None if attention_input is None else real_tokens(attention_input)
+
+    frequencies = frequencies.float().contiguous()
+    head_size = 2 * len(frequencies)
+    described = [_describe(block) for block in blocks]
+    addresses = []
+    for block, description in zip(blocks, described, strict=True):
+        addresses.append((description.address, *_cache_of(block, head_size, cache)))
+    layers = numpy.array(addresses, numpy.int64)
+    scratch_width = max(each.widest for each in described) + WIDEST_PANEL
+    scratch = numpy.empty((3, min(len(states), MOST_TOKENS), scratch_width), numpy.float32)
+
+    # A token sees only earlier slots, so each piece can go through all the layers before the next.
+    for piece in pieces_of(len(states)):
+        job = new_record(
+            PASS,
+            layer_count=len(layers),
+            layers=address_of(layers),
+            tokens=piece.stop - piece.start,
+            width=x.shape[-1],
+            head_size=head_size,
+            frequencies=frequencies.data_ptr(),
+            states=address_of(states[piece]),
+            attention_input=0 if given is None else address_of(given[piece]),
+            input_width=0 if given is None else given.shape[1],
+            places=address_of(places[piece]),
+            mask=0 if mask is None else address_of(mask[piece]),
+            span=layout.span,
+            scratch=address_of(scratch),
+            scratch_width=scratch_width,
+        )
+        THREADS.run(layers_job().address, job)
 
     padded = numpy.zeros(x.shape, numpy.float32)
     padded[is_real] = states
     return torch.from_numpy(padded)
 
 
-def _normed(states: Array, norm: RMSNorm) -> Array:
-    return fused.rms_norm(states, norm.gain.numpy(force=True), norm.epsilon)
+def _describe(block: Any) -> Described:
+    if block in _described:
+        return _described[block]
+    products = {name: getattr(block, name) for name in ("qkv", "attention_out", "gate_up", "down")}
+    record = new_record(
+        LAYER,
+        heads=block.heads,
+        kv_heads=block.kv_heads,
+        inner=block.down.in_features,
+        attention_gain=block.attention_norm.gain.data_ptr(),
+        attention_epsilon=block.attention_norm.epsilon,
+        mlp_gain=block.mlp_norm.gain.data_ptr(),
+        mlp_epsilon=block.mlp_norm.epsilon,
+        qk_gain=block.qk_norm.gain.data_ptr() if block.qk_norm else 0,
+        qk_epsilon=block.qk_norm.epsilon if block.qk_norm else 0,
+        **{name: address_of(linear.records) for name, linear in products.items()},
+    )
+    widest = max(max(each.in_features, each.columns_written) for each in products.values())
+    _described[block] = Described(record, address_of(record), widest)
+    return _described[block]
 
 
-def _mlp(block: Any, states: Array, threads: int) -> Array:
-    """What the MLP adds to `states` [tokens, width]."""
-    gate_up = block.gate_up.multiply(_normed(states, block.mlp_norm), threads)
-    return block.down.multiply(fused.gated(gate_up), threads)
-
-
-def _attend(block: Any, normed: Array, places: Places, cache: Cache, threads: int) -> Array:
-    """What attention adds to the states, given its input `normed` [tokens, inputs]."""
-    rows, slots, cos, sin, mask = places
-    head_size = cos.shape[-1]
-    keys, values = _cached(block, head_size, cache)
-
-    qkv = block.qkv.multiply(normed, threads)
-    qkv = qkv.reshape(len(normed), -1, head_size)  # [tokens, heads + 2 * kv_heads, head_size]
-    if block.qk_norm:
-        qk = qkv[:, : block.heads + block.kv_heads]
-        mean_square = numpy.square(qk).mean(-1, keepdims=True)
-        qk *= block.qk_norm.gain.numpy(force=True) / numpy.sqrt(mean_square + block.qk_norm.epsilon)
-    fused.rotate_and_store(qkv, cos, sin, rows, slots, keys, values)
-
-    if mask is None:
-        mixed = _attend_to_prompt(qkv, block.heads, block.kv_heads)
-    else:
-        is_small = 2 * mask.size * block.heads * head_size < THREADS.least_work
-        mixed = fused.attend(qkv, mask, rows, slots, keys, values, 1 if is_small else threads)
-    return block.attention_out.multiply(mixed, threads)
-
-
-def _cached(block: Block, head_size: int, cache: Cache) -> tuple[Array, Array]:
-    """The memory of a block's keys and values, each [rows, kv_heads, slots, head_size]."""
+def _cache_of(block: Block, head_size: int, cache: Cache) -> tuple[int, int, int, int]:
+    """The addresses of a block's keys and values, and how many rows and slots they have."""
     if block.layer not in cache.keys:
-        like = torch.empty(0, block.kv_heads, 0, head_size, dtype=torch.float32)
+        like = torch.empty(0, block.kv_heads, 0, head_size, dtype=torch.float32, device="cpu")
         cache.allocate(block.layer, like, like)
-    keys = cache.keys[block.layer].numpy(force=True)
-    values = cache.values[block.layer].numpy(force=True)
+    keys = cache.keys[block.layer]
+    values = cache.values[block.layer]
+    rows, kv_heads, slots, size = keys.shape
     # The kernel checks no index, so it would write past the end.
-    if not keys.shape[1::2] == values.shape[1::2] == (block.kv_heads, head_size):
+    is_ours = (kv_heads, size, keys.dtype) == (block.kv_heads, head_size, torch.float32)
+    if not (is_ours and keys.is_cpu and keys.shape == values.shape):
         raise ValueError("this cache holds another model's keys and values")
-    return keys, values
-
-
-def _attend_to_prompt(qkv: Array, heads: int, kv_heads: int) -> Array:
-    """PyTorch's attention [tokens, heads * head_size], for `qkv` with no text before it."""
-    by_head = torch.from_numpy(qkv).transpose(0, 1)[None]
-    queries, keys, values = by_head.split_with_sizes([heads, kv_heads, kv_heads], dim=1)
-    mixed = attention(queries, keys, values, mask=None)
-    return mixed[0].transpose(0, 1).flatten(1).contiguous().numpy()
+    return keys.data_ptr(), values.data_ptr(), rows, slots

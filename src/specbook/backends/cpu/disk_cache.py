@@ -6,9 +6,14 @@ numba trusts those files. After a power cut it would fail on every load, or run 
 import pickle
 import zlib
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from numba.core import caching, serialize
+
+FOLDER = Path(__file__).parent
+SOURCES = [*sorted(FOLDER.glob("*.py")), FOLDER.with_name("quantised.py")]
+SOURCE_STAMP = zlib.crc32(b"".join(file.read_bytes() for file in SOURCES))
 
 
 class _WithChecksum(caching.CompileResultCacheImpl):
@@ -33,6 +38,11 @@ class DiskCache(caching.FunctionCache):
     """One function's cache. What cannot be read or written is compiled again."""
 
     _impl_class = _WithChecksum
+
+    def __init__(self, function: Any) -> None:
+        super().__init__(function)
+        # numba would notice a change only in the function's own file, and not in those it calls.
+        self._cache_file._source_stamp = SOURCE_STAMP
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:

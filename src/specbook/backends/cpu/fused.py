@@ -1,159 +1,285 @@
-"""The small steps of a Llama layer, each as one compiled loop: the norm, attention and the gate.
+"""A whole pass through some Llama layers, as one job for a team of threads.
 
-PyTorch takes about thirty operations for them, and on a small model starting those costs more than
-fetching the weights does. `backends/block.py` has the same arithmetic in its readable form.
+PyTorch takes about thirty operations for a layer, and on a small model starting those costs more
+than fetching the weights does. `backends/block.py` has the same arithmetic in its readable form.
 All arrays are float32, with the tokens of every row laid end to end.
 """
 
 import math
+from functools import cache
+from typing import Any
 
 import numpy
-from numba import prange
-from numpy import float32, int32
+from numba import carray, float32
 
-from specbook.backends.cpu.runtime import ONLY_PRANGE, compiled
+from specbook.backends.cpu import attention
+from specbook.backends.cpu.addresses import floats_at, integers_at, pointer, record_type
+from specbook.backends.cpu.product import multiply
+from specbook.backends.cpu.runtime import callback, compiled, helper
+from specbook.backends.cpu.team import MEMBER, take
+from specbook.backends.cpu.vectors import LANES, exp, load, splat, store
 
 Array = numpy.ndarray
-ANY_ORDER = {"reassoc", "contract"}
-"""Lets a sum be taken a vector at a time. Unlike all of `fastmath`, it keeps NaN and infinity."""
-LOG2_E = float32(1.4426950408889634)
-ROUNDER = float32(1.5 * 2**23)
-"""So large that adding it leaves no bits for a fraction, which rounds to a whole number."""
-POWER_SERIES = tuple(float32(math.log(2) ** n / math.factorial(n)) for n in range(7, -1, -1))
-"""Of 2 ** x, highest power first. It is good to float32's last bit for x within a half of 0."""
+
+LAYER = record_type(
+    *("heads", "kv_heads", "inner"),
+    *("qkv", "attention_out", "gate_up", "down"),
+    *("attention_gain", "mlp_gain", "qk_gain"),
+    attention_epsilon=numpy.float64,
+    mlp_epsilon=numpy.float64,
+    qk_epsilon=numpy.float64,
+)
+"""A `Block`: its sizes, the addresses of its products' records, and those of its norms' gains."""
+PASS = record_type(
+    *("layer_count", "layers", "tokens", "width", "head_size", "frequencies"),
+    *("states", "attention_input", "input_width", "places", "mask", "span"),
+    *("scratch", "scratch_width"),
+)
+"""One job. Its addresses lead to:
+
+    layers: [layer_count, 5]: a `LAYER`, its keys and its values, and those two's rows and slots.
+    frequencies: [head_size / 2], as in `Rotation`.
+    states: [tokens, width], which are updated in place.
+    attention_input: [tokens, input_width], as in `Block`. 0 if there is none.
+    places: [tokens, 3]: each token's row and slot in the cache, and its position.
+    mask: [tokens, span]. 0 in a chain, where a token sees every slot up to its own.
+    scratch: [3, tokens, scratch_width], room for the inputs and outputs of a product.
+"""
+ROW = 0
+SLOT = 1
+POSITION = 2
 
 
-@compiled(fastmath={"contract"}, forceinline=True)
-def _exp(x: float32) -> float32:
-    """e ** x, as 2 ** whole * 2 ** fraction. The library's would not vectorise."""
-    power = x * LOG2_E
-    power = float32(-126) if power < -126 else float32(126) if power > 126 else power
-    rounded = power + ROUNDER
-    fraction, result = power - (rounded - ROUNDER), float32(0)
-    for coefficient in POWER_SERIES:
-        result = result * fraction + coefficient
-    # The whole number is in the low bits of `rounded`: move it into a float's exponent.
-    return result * int32((float32(rounded).view(int32) + 127) << 23).view(float32)
+@cache
+def layers_job() -> Any:
+    """The compiled function that does a `PASS`."""
+    return callback(_run_layers)
 
 
-@compiled(fastmath=ANY_ORDER)
+def _run_layers(job_address: int, member: int) -> None:
+    job = carray(pointer(job_address), 1, PASS)[0]
+    me = carray(pointer(member), 1, MEMBER)[0]
+    states = floats_at(job.states, (job.tokens, job.width))
+    places = integers_at(job.places, (job.tokens, 3))
+    scratch = floats_at(job.scratch, (3, job.tokens, job.scratch_width))
+    x = scratch[0]  # Each product reads this,
+    y = scratch[1]  # and writes this.
+    arranged = numpy.int64(scratch[2].ctypes.data)
+    rotation = _rotation(places, floats_at(job.frequencies, job.head_size // 2))
+    unmasked = _unmasked_slots(job, places)
+
+    for addresses in integers_at(job.layers, (job.layer_count, 5)):
+        layer = carray(pointer(addresses[0]), 1, LAYER)[0]
+        cache_shape = (addresses[3], layer.kv_heads, addresses[4], job.head_size)
+        keys = floats_at(addresses[1], cache_shape)
+        values = floats_at(addresses[2], cache_shape)
+
+        if job.attention_input:
+            given = floats_at(job.attention_input, (job.tokens, job.input_width))
+            multiply(me, layer.qkv, given, y, arranged)
+        else:
+            _norm(me, states, layer.attention_gain, layer.attention_epsilon, x)
+            multiply(me, layer.qkv, x, y, arranged)
+        _rotate_and_store(me, layer, y, rotation, places, keys, values)
+        _attend(me, job, layer, y, unmasked, keys, values, x)
+        multiply(me, layer.attention_out, x, y, arranged)
+        _add(me, y, states)
+
+        _norm(me, states, layer.mlp_gain, layer.mlp_epsilon, x)
+        multiply(me, layer.gate_up, x, y, arranged)
+        _gate(me, y, layer.inner, x)
+        multiply(me, layer.down, x, y, arranged)
+        _add(me, y, states)
+
+
+@helper(fastmath={"reassoc"})
+def _norm_vector(vector: Array, gain: Array, epsilon: float, normed: Array) -> None:
+    """Rescale the start of `vector` to a standard length, then by `gain`."""
+    total = float32(0)
+    for i in range(len(gain)):  # The compiler picks an order for this sum, and keeps to it.
+        total += vector[i] * vector[i]
+    _rescale(vector, float32(1 / math.sqrt(total / len(gain) + epsilon)), gain, normed)
+
+
+@helper()
+def _rescale(vector: Array, scale: float, gain: Array, normed: Array) -> None:
+    """Apart from the sum, so that the compiler is not free to reorder these two products."""
+    for i in range(len(gain)):
+        normed[i] = vector[i] * scale * gain[i]
+
+
+@compiled()
 def rms_norm(x: Array, gain: Array, epsilon: float) -> Array:
-    """Rescale each of `x` [tokens, width] to a standard length, then by `gain` [width]."""
-    tokens, width = x.shape
+    """`RMSNorm` of `x` [tokens, width], outside any job."""
     normed = numpy.empty_like(x)
-    for token in range(tokens):
-        total = float32(0)
-        for i in range(width):
-            total += x[token, i] * x[token, i]
-        scale = float32((total / width + epsilon) ** -0.5)
-        for i in range(width):
-            normed[token, i] = x[token, i] * scale * gain[i]
+    for token in range(len(x)):
+        _norm_vector(x[token], gain, epsilon, normed[token])
     return normed
 
 
-@compiled()
-def gated(gate_up: Array) -> Array:
-    """silu(gate) * up [tokens, inner], from the two side by side [tokens, 2 * inner]."""
-    tokens, inner = gate_up.shape[0], gate_up.shape[1] // 2
-    result = numpy.empty((tokens, inner), float32)
-    for token in range(tokens):
-        gate, up = gate_up[token, :inner], gate_up[token, inner:]
-        for i in range(inner):
-            result[token, i] = gate[i] / (float32(1) + _exp(-gate[i])) * up[i]
-    return result
+@helper()
+def _norm(me: Any, states: Array, gain_address: int, epsilon: float, normed: Array) -> None:
+    gain = floats_at(gain_address, states.shape[1])
+    while take(me, len(states), 4):
+        for token in range(me.first, me.end):
+            _norm_vector(states[token], gain, epsilon, normed[token])
 
 
-@compiled()
-def rotate_and_store(
-    qkv: Array, cos: Array, sin: Array, rows: Array, slots: Array, keys: Array, values: Array
+@helper()
+def _add(me: Any, change: Array, states: Array) -> None:
+    while take(me, len(states), 4):
+        for token in range(me.first, me.end):
+            state = states[token]
+            added = change[token]
+            for i in range(len(state)):
+                state[i] += added[i]
+
+
+@helper()
+def _gate(me: Any, gate_up: Array, inner: int, gated: Array) -> None:
+    """silu(gate) * up, from the two side by side. It may run up to a vector past their ends."""
+    one = splat(1.0, LANES)
+    zero = splat(0.0, LANES)
+    while take(me, len(gate_up), 1):
+        for token in range(me.first, me.end):
+            for i in range(0, inner, LANES):
+                gate = load(gate_up[token], i, LANES)
+                up = load(gate_up[token], inner + i, LANES)
+                store(gated[token], i, gate / (one + exp(zero - gate)) * up)
+
+
+@helper()
+def _rotation(places: Array, frequencies: Array) -> Array:
+    """The cosines and the sines [tokens, 2, head_size / 2] of each token's angles."""
+    rotation = numpy.empty((len(places), 2, len(frequencies)), float32)
+    for token in range(len(places)):
+        for i in range(len(frequencies)):
+            angle = numpy.float64(float32(places[token, POSITION]) * frequencies[i])
+            rotation[token, 0, i] = math.cos(angle)
+            rotation[token, 1, i] = math.sin(angle)
+    return rotation
+
+
+@helper()
+def _rotate_and_store(
+    me: Any, layer: Any, qkv: Array, rotation: Array, places: Array, keys: Array, values: Array
 ) -> None:
-    """Rotate the queries and keys in `qkv`, and copy each token's key and value to the cache.
+    """Rotate the queries and keys in `qkv`, and copy each token's key and value to the cache."""
+    size = keys.shape[3]
+    rotated_heads = layer.heads + layer.kv_heads
+    while take(me, len(qkv), 1):
+        for token in range(me.first, me.end):
+            heads = qkv[token, : (rotated_heads + layer.kv_heads) * size].reshape(-1, size)
+            for head in range(rotated_heads):
+                if layer.qk_gain:
+                    gain = floats_at(layer.qk_gain + 4 * size * head, size)
+                    _norm_vector(heads[head], gain, layer.qk_epsilon, heads[head])
+                _rotate(heads[head], rotation[token, 0], rotation[token, 1])
 
-    Args:
-        qkv: [tokens, heads + 2 * kv_heads, head_size], which is changed in place.
-        cos, sin: [tokens, head_size], as in `Rotation`.
-        rows, slots: [tokens], each token's place in the cache.
-        keys, values: [rows, kv_heads, slots, head_size], one layer of the cache.
-    """
-    kv_heads, half = keys.shape[1], keys.shape[3] // 2
-    heads = qkv.shape[1] - 2 * kv_heads
-    for token in range(len(qkv)):
-        for head in range(heads + kv_heads):
-            first, second = qkv[token, head, :half], qkv[token, head, half:]
-            for i in range(half):
-                c, s = cos[token, i], -sin[token, i]
-                first[i], second[i] = first[i] * c - second[i] * s, second[i] * c + first[i] * s
-        row, slot = rows[token], slots[token]
-        for head in range(kv_heads):
-            for i in range(2 * half):
-                keys[row, head, slot, i] = qkv[token, heads + head, i]
-                values[row, head, slot, i] = qkv[token, heads + kv_heads + head, i]
+            row = places[token, ROW]
+            slot = places[token, SLOT]
+            for head in range(layer.kv_heads):
+                _copy(heads[layer.heads + head], keys[row, head, slot])
+                _copy(heads[rotated_heads + head], values[row, head, slot])
 
 
-@compiled(fastmath=ANY_ORDER)
-def _attend_one(query: Array, keys: Array, values: Array, sees: Array, mixed: Array) -> None:
-    """Add to `mixed` [head_size] the `values` [slots, head_size] that one `query` attends to.
-
-    `sees` is its row of the mask [slots]. Slots go four at a time, which keeps four sums under way.
-    """
-    size, last = len(query), len(sees) - 1
-    scores, scale = numpy.zeros(last + 4, float32), float32(size**-0.5)
-    for slot in range(0, last + 1, 4):
-        k0, k1 = keys[slot], keys[min(slot + 1, last)]
-        k2, k3 = keys[min(slot + 2, last)], keys[min(slot + 3, last)]
-        s0 = s1 = s2 = s3 = float32(0)
-        for i in range(size):
-            q = query[i]
-            s0, s1, s2, s3 = s0 + q * k0[i], s1 + q * k1[i], s2 + q * k2[i], s3 + q * k3[i]
-        scores[slot], scores[slot + 1], scores[slot + 2], scores[slot + 3] = s0, s1, s2, s3
-
-    highest, total = float32(-numpy.inf), float32(0)
-    for slot in range(last + 1):
-        if sees[slot] and scores[slot] > highest:
-            highest = scores[slot]
-    for slot in range(last + 1):
-        weight = _exp((scores[slot] - highest) * scale)
-        scores[slot] = weight if sees[slot] else float32(0)
-        total += scores[slot]
-    scores[last + 1 :] = 0
-
-    for slot in range(0, last + 1, 4):
-        v0, v1 = values[slot], values[min(slot + 1, last)]
-        v2, v3 = values[min(slot + 2, last)], values[min(slot + 3, last)]
-        s0, s1, s2, s3 = scores[slot], scores[slot + 1], scores[slot + 2], scores[slot + 3]
-        for i in range(size):
-            mixed[i] += s0 * v0[i] + s1 * v1[i] + s2 * v2[i] + s3 * v3[i]
-    for i in range(size):
-        mixed[i] /= total
+@helper()
+def _rotate(head: Array, cos: Array, sin: Array) -> None:
+    half = len(cos)
+    for i in range(half):
+        first = head[i]
+        second = head[half + i]
+        head[i] = first * cos[i] - second * sin[i]
+        head[half + i] = second * cos[i] + first * sin[i]
 
 
-@compiled()
-def _attend_share(
-    qkv: Array, mask: Array, rows: Array, slots: Array, keys: Array, values: Array,
-    mixed: Array, share: int, shares: int,
-) -> None:  # fmt: skip
-    tokens, heads, _ = mixed.shape
-    # A head's tokens are neighbours here, so its keys and values come from memory only once.
-    for pair in range(share * heads * tokens // shares, (share + 1) * heads * tokens // shares):
-        head, token = divmod(pair, tokens)
-        cached = rows[token], head * keys.shape[1] // heads
-        sees = mask[token, : slots[token] + 1]  # No token sees a slot after its own.
-        _attend_one(qkv[token, head], keys[cached], values[cached], sees, mixed[token, head])
+@helper()
+def _copy(source: Array, destination: Array) -> None:
+    for i in range(len(source)):
+        destination[i] = source[i]
 
 
-@compiled(parallel=ONLY_PRANGE)
-def attend(
-    qkv: Array, mask: Array, rows: Array, slots: Array, keys: Array, values: Array, threads: int
-) -> Array:
-    """Attention's output [tokens, heads * head_size], under `mask` [tokens, span].
+@helper()
+def _unmasked_slots(job: Any, places: Array) -> Array:
+    """[tokens]: how many slots, from the first on, each token sees without a gap."""
+    counts = places[:, SLOT] + 1
+    if job.mask:
+        mask = carray(pointer(job.mask), (job.tokens, job.span), numpy.bool_)
+        for token in range(job.tokens):
+            counts[token] = 0
+            while counts[token] < job.span and mask[token, counts[token]]:
+                counts[token] += 1
+    return counts
 
-    The other arguments are those of `rotate_and_store`, which has to run first.
-    """
-    tokens, heads = len(qkv), qkv.shape[1] - 2 * keys.shape[1]
-    mixed = numpy.zeros((tokens, heads, qkv.shape[2]), float32)
-    if threads == 1:
-        _attend_share(qkv, mask, rows, slots, keys, values, mixed, 0, 1)
-    else:
-        for thread in prange(threads):
-            _attend_share(qkv, mask, rows, slots, keys, values, mixed, numpy.intp(thread), threads)
-    return mixed.reshape(tokens, -1)
+
+@helper()
+def _bundles(places: Array, group: int) -> list[tuple[int, int]]:
+    """The queries of one key head, a `group` for each token, in runs that share a cache row."""
+    bundles = []
+    first = 0
+    queries = len(places) * group
+    for end in range(1, queries + 1):
+        is_last = end == queries or places[end // group, ROW] != places[first // group, ROW]
+        if is_last or end - first == LANES:
+            bundles.append((first, end))
+            first = end
+    return bundles
+
+
+@helper()
+def _attend(
+    me: Any,
+    job: Any,
+    layer: Any,
+    qkv: Array,
+    unmasked: Array,
+    keys: Array,
+    values: Array,
+    out: Array,
+) -> None:
+    """Set `out` [tokens, heads * head_size] to what each query in `qkv` finds in the cache."""
+    size = job.head_size
+    group = layer.heads // layer.kv_heads
+    places = integers_at(job.places, (job.tokens, 3))
+    bundles = _bundles(places, group)
+    queries = numpy.zeros((size, LANES), float32)
+    scores = numpy.empty((job.span + attention.KEYS_AT_ONCE, LANES), float32)
+    totals = numpy.empty(LANES, float32)
+    mixed = numpy.empty((LANES, size), float32)
+
+    # A head's bundles are neighbours here, so its keys and values come from memory only once.
+    while take(me, layer.kv_heads * len(bundles), 1):
+        for unit in range(me.first, me.end):
+            kv_head, number = divmod(unit, len(bundles))
+            first, end = bundles[number]
+            row = places[first // group, ROW]
+
+            span = 0
+            for query in range(first, end):
+                token, member = divmod(query, group)
+                start = (kv_head * group + member) * size
+                for i in range(size):
+                    queries[i, query - first] = qkv[token, start + i]
+                span = max(span, min(places[token, SLOT] + 1, job.span))
+
+            attention.score(queries, keys[row, kv_head], span, scores)
+            for query in range(first, end):
+                token = query // group
+                _hide(job, token, unmasked[token], span, scores[:, query - first])
+            attention.exponentiate(scores, span, size**-0.5, totals)
+            attention.mix(scores, values[row, kv_head], span, end - first, mixed)
+
+            for query in range(first, end):
+                token, member = divmod(query, group)
+                start = (kv_head * group + member) * size
+                for i in range(size):
+                    out[token, start + i] = mixed[query - first, i] / totals[query - first]
+
+
+@helper()
+def _hide(job: Any, token: int, unmasked: int, span: int, scores: Array) -> None:
+    """Give a score [slots] of minus infinity to each slot that `token` may not see."""
+    mask = carray(pointer(job.mask), (job.tokens, job.span), numpy.bool_)
+    for slot in range(unmasked, span):
+        if not job.mask or not mask[token, slot]:
+            scores[slot] = -numpy.inf

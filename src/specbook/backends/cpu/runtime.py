@@ -1,47 +1,50 @@
 """How our numba functions are compiled and cached. It knows no arithmetic."""
 
 import logging
-import platform
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numba
-from numba.core import codegen, event
-from numba.core.cpu_options import ParallelOptions
+from numba.core import event
+from numba.core.ccallback import CFunc
 
 from specbook.backends.cpu.disk_cache import DiskCache
-
-ONLY_PRANGE = ParallelOptions({"numpy": False, "comprehension": False, "reduction": False})
-"""Only a `prange` loop gets threads. By default numba would start them for `numpy.zeros` too."""
 
 notices = logging.getLogger("specbook")
 
 
-def cpu_features() -> set[str]:
-    """The instruction sets that numba compiles for, under LLVM's names, such as "avx2"."""
-    listed = numba.config.CPU_FEATURES  # None, unless the user has set NUMBA_CPU_FEATURES.
-    listed = codegen.get_host_cpu_features() if listed is None else listed
-    # Every 64-bit Arm has NEON, but LLVM lists it only where the system says so.
-    implied = {"neon"} if platform.machine().lower() in ("aarch64", "arm64") else set()
-    return implied | {name[1:] for name in listed.split(",") if name.startswith("+")}
-
-
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """A decorator that compiles a function on its first call, and keeps the result on disk.
-
-    numba compiles again only when that function's own file changes. So a compiled function must
-    call no compiled function, and read no constant, from another file.
-    """
+    """A decorator that compiles a function on its first call, and keeps the result on disk."""
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-        # It raises this if neither the package's folder nor the user's cache can be written.
-        with suppress(RuntimeError):
-            dispatcher._cache = DiskCache(function)  # Where `cache=True` would put numba's own.
+        _keep_on_disk(dispatcher, function)
         return dispatcher
 
     return decorate
+
+
+def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for a function that only compiled code calls, and that is stored inside it."""
+    return numba.njit(
+        error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
+
+
+def callback(function: Callable[..., None]) -> CFunc:
+    """`function`, whose arguments are all whole numbers, compiled to be called by its `address`."""
+    arguments = (numba.int64,) * function.__code__.co_argcount
+    result = CFunc(function, (arguments, numba.void), locals={}, options={"error_model": "numpy"})
+    _keep_on_disk(result, function)
+    result.compile()
+    return result
+
+
+def _keep_on_disk(compiler: Any, function: Callable[..., Any]) -> None:
+    # It raises this if neither the package's folder nor the user's cache can be written.
+    with suppress(RuntimeError):
+        compiler._cache = DiskCache(function)  # Where `cache=True` would put numba's own.
 
 
 class _CompilingNotice(event.Listener):

@@ -1,42 +1,105 @@
-"""Who may use numba's threads, and how many of them."""
+"""How many threads the kernel uses: as many as PyTorch does, but no more than can get a core.
 
+With more threads than free cores, the system keeps stopping one in the middle of its work, and the
+others wait for it. So we watch how much CPU time the threads really get, and drop any that are
+only in the way. That never changes a result.
+"""
+
+import math
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from pathlib import Path
 
 import numba
+import numpy
 import torch
+
+from specbook.backends.cpu.addresses import address_of
+from specbook.backends.cpu.team import GIVE_WAY, run_job
+
+CGROUP = Path("/sys/fs/cgroup")
+WINDOW = 0.1
+"""The seconds of work over which CPU time is compared with the clock."""
+MISSING = 0.35
+"""A thread is dropped if the team gets this much of a core less than it asked for."""
+FIRST_REST = 0.25
+LONGEST_REST = 8.0
+"""The seconds until all the threads are tried again. It doubles whenever that fails."""
+
+
+def container_limit(cgroup: Path = CGROUP) -> float:
+    """How many cores' worth of time a Linux container allows. Infinite if there is no limit."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        files = [cgroup / name for name in names]
+        if all(file.exists() for file in files):
+            quota, period = " ".join(file.read_text() for file in files).split()
+            return int(quota) / int(period) if quota.isdecimal() else math.inf
+    return math.inf
+
+
+class FreeCores:
+    """An estimate of how many cores other programs are leaving us."""
+
+    def __init__(self) -> None:
+        self.count = math.inf
+        self.expires = 0.0
+        self.rest = FIRST_REST
+        self.seconds = 0.0
+        self.missing_seconds = 0.0
+
+    def at(self, now: float) -> float:
+        return self.count if now < self.expires else math.inf
+
+    def note(self, threads: int, seconds: float, cpu_seconds: float, now: float) -> None:
+        """Learn from a job that so many `threads` have just finished."""
+        self.seconds += seconds
+        self.missing_seconds += threads * seconds - cpu_seconds
+        if self.seconds < WINDOW:
+            return
+        missing_cores = self.missing_seconds / self.seconds
+        self.seconds = 0.0
+        self.missing_seconds = 0.0
+        if missing_cores > MISSING:
+            self.count = max(threads - math.ceil(missing_cores - MISSING), 1)
+            self.expires = now + self.rest
+            self.rest = min(2 * self.rest, LONGEST_REST)
+        elif now >= self.expires:  # All the threads were at work, and each had a core.
+            self.rest = FIRST_REST
 
 
 class Threads:
-    """`with THREADS.lend() as count` lends numba's threads, as many as PyTorch uses.
-
-    One Python thread has them at a time: numba's `workqueue` layer would abort on a second.
-
-    Attributes:
-        least_work: The fewest multiplications that are worth sharing among them.
-    """
+    """Runs jobs on numba's threads, one at a time: its `workqueue` layer would abort on two."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.lent = threading.local()
-        self.most = numba.config.NUMBA_NUM_THREADS
+        self.most = int(max(min(numba.config.NUMBA_NUM_THREADS, container_limit() + MISSING), 1))
+        self.free_cores = FreeCores()
+        self.started = threading.local()  # numba has a count for each Python thread.
         wanted = torch.get_num_threads()
         numba.get_num_threads()  # This starts them, and resets OpenMP's count, which is PyTorch's.
         torch.set_num_threads(wanted)
-        # `workqueue` puts its threads to sleep between jobs, and waking them takes longer than they
-        # save on a small one. The other layers keep theirs awake.
-        self.least_work = 4_000_000 if numba.threading_layer() == "workqueue" else 0
 
-    @contextmanager
-    def lend(self) -> Iterator[int]:
-        count = min(torch.get_num_threads(), self.most)
-        if count != getattr(self.lent, "count", None):  # numba has a count for each Python thread.
-            numba.set_num_threads(count)
-            self.lent.count = count
+    def count(self) -> int:
+        """How many threads a job would get now."""
+        return int(min(torch.get_num_threads(), self.most, self.free_cores.at(time.monotonic())))
+
+    def run(self, function: int, job: numpy.ndarray) -> None:
+        """Have a team run the compiled `function` at this address, on the record in `job`."""
         with self.lock:
-            yield count
+            threads = self.count()
+            if threads == 1:
+                run_job(function, address_of(job), 1, GIVE_WAY)
+                return
+            if threads != getattr(self.started, "count", None):
+                numba.set_num_threads(threads)
+                self.started.count = threads
+            start = time.monotonic()
+            cpu_start = time.process_time()
+            run_job(function, address_of(job), threads, GIVE_WAY)
+            cpu_seconds = time.process_time() - cpu_start
+            now = time.monotonic()
+            self.free_cores.note(threads, now - start, cpu_seconds, now)
 
     def after_fork(self) -> None:
         """A forked child has none of its parent's threads, and would wait for them for ever."""

@@ -14,6 +14,7 @@ from specbook.drafters.ngram import COPYING, NGramDrafter
 from specbook.drafters.policy.by_load import DepthByLoad
 from specbook.drafters.policy.by_seed import BySeed
 from specbook.drafters.policy.fallback import FallbackDrafter
+from specbook.models.rounding import for_drafting
 from specbook.timing.passes import known_curve, known_seconds
 
 CHEAP = 0.4
@@ -26,6 +27,7 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     """A drafter for one user of `target`. It may time some passes, now and as it drafts.
 
     Args:
+        draft: A small model. Where 8-bit weights are faster, a copy in 8 bits does the drafting.
         repeatable: Time nothing, and draft in every call as it does in one that has a seed.
     """
     require_model("target", target)
@@ -36,6 +38,7 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
         if not repeatable:
             drafter = BySeed(seeded=drafter, unseeded=_timed_head(head, target))
     else:
+        draft = for_drafting(draft)
         drafter = _untimed_model(target, draft)
         if not repeatable:
             drafter = BySeed(seeded=drafter, unseeded=_timed_model(drafter, target, draft))

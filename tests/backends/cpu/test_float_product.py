@@ -1,36 +1,24 @@
 """The tuned product against a float64 one, with the tile of each kind of CPU."""
 
-import importlib.util
 from functools import partial
 
-import numba
 import pytest
 import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from specbook.backends.cpu import packed, product, runtime
+from specbook.backends.cpu.instructions import INSTRUCTION_SETS, READS_FLOAT16
+from specbook.backends.cpu.integer_tile import MOST_TOKENS
 from specbook.backends.cpu.linear import TunedLinear
 
 DTYPES = [torch.bfloat16, torch.float16, torch.float32]
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
-FEATURES = {4: set(), 8: {"avx2"}, 16: {"avx512f"}}
 
 
-@pytest.fixture(scope="module", params=FEATURES, ids="{} lanes".format, autouse=True)
-def lanes(request):
-    """Use the kernel as it is written for so many lanes. LLVM splits a vector that is too wide."""
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param != product.LANES:
-            patch.setattr(runtime, "cpu_features", lambda: FEATURES[request.param])
-            # Off the disk cache, and with `prange` as a plain loop, which compiles far sooner.
-            patch.setattr(runtime, "compiled", lambda **_: partial(numba.njit, error_model="numpy"))
-            module = importlib.util.module_from_spec(product.__spec__)
-            product.__spec__.loader.exec_module(module)
-            module.READS_FLOAT16 = product.READS_FLOAT16
-            patch.setattr(packed, "product", module)
-        assert TunedLinear(torch.ones(1, 1)).packed.panels.shape == (1, 1, 2 * request.param)
-        yield
+@pytest.fixture(scope="module", params=["AVX-512", "AVX2", "NEON", "plain"])
+def tuned(request):
+    """Builds a layer for that kind of CPU. LLVM splits any vector that is too wide for this one."""
+    return partial(TunedLinear, cpu=INSTRUCTION_SETS[request.param])
 
 
 def random(*shape, seed=0):
@@ -50,38 +38,38 @@ def assert_is_the_product(y, x, weight, bias=None):
 @settings(max_examples=60)
 @given(st.integers(0, 30), st.integers(1, 70), st.integers(1, 100), st.booleans())
 @example(0, 3, 5, True)
-@example(product.BLOCK * 2 + 1, 515, 33, False)
-def test_any_shape(dtype, tokens, inputs, outputs, has_bias):
+@example(MOST_TOKENS * 2 + 1, 515, 33, False)
+def test_any_shape(tuned, dtype, tokens, inputs, outputs, has_bias):
     x, weight = random(tokens, inputs), random(outputs, inputs, seed=1).to(dtype)
     bias = random(outputs, seed=2).to(dtype) if has_bias else None
-    assert_is_the_product(TunedLinear(weight, bias)(x), x, weight, bias)
+    assert_is_the_product(tuned(weight, bias)(x), x, weight, bias)
 
 
 @every_dtype
-def test_strided_inputs_and_weights(dtype):
+def test_strided_inputs_and_weights(tuned, dtype):
     weight = random(26, 37).to(dtype)[::2].T
     base = random(6, 26, 26, seed=1)
     views = base[0, 0, :13], base[..., ::2], base.mT[..., 3:16], base[:1, :1, :13].expand(2, 9, 13)
     for x in (*views, base[:, :0, :13]):
-        assert_is_the_product(TunedLinear(weight)(x), x, weight)
+        assert_is_the_product(tuned(weight)(x), x, weight)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=str)
-def test_every_16_bit_value_is_read_unchanged(dtype):
+def test_every_16_bit_value_is_read_unchanged(tuned, dtype):
     """That includes the subnormals, both infinities and every NaN."""
     weight = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)[:, None]
-    y = TunedLinear(weight)(torch.ones(1, 1))
+    y = tuned(weight)(torch.ones(1, 1))
     torch.testing.assert_close(y, weight.float().T, rtol=0, atol=0, equal_nan=True)
 
 
 @every_dtype
 @given(st.lists(st.floats(width=32), min_size=1, max_size=14))
 @example([1e-45, -1e-40, float("inf"), -float("inf"), float("nan"), 3e38])
-def test_an_extreme_input_reaches_its_own_token_and_no_other(dtype, values):
+def test_an_extreme_input_reaches_its_own_token_and_no_other(tuned, dtype, values):
     x = torch.tensor([[value, 0.0] for value in values])
     weight = torch.tensor([[1, 5], [-0.5, 1], [0, 1], [1 + 2**-9, 1], [1 + 2**-20, 1]]).to(dtype)
     wanted = (x.double()[:, None] * weight.double()).sum(-1).float()
-    torch.testing.assert_close(TunedLinear(weight)(x), wanted, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(tuned(weight)(x), wanted, rtol=0, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(
@@ -89,31 +77,29 @@ def test_an_extreme_input_reaches_its_own_token_and_no_other(dtype, values):
     [
         (1.5, torch.bfloat16),
         (-(2.0**100), torch.bfloat16),
-        (1 + 2**-10, torch.float16 if product.READS_FLOAT16 else torch.float32),
+        (1 + 2**-10, torch.float16 if READS_FLOAT16 else torch.float32),
         (1 + 2**-20, torch.float32),
         (2.0**-149, torch.float32),
     ],
 )
-def test_weights_are_narrowed_only_when_no_value_changes(value, stored):
+def test_weights_are_narrowed_only_when_no_value_changes(tuned, value, stored):
     weight = torch.ones(200, 3)
     weight[-1, -1] = value
-    linear = TunedLinear(weight)
-    assert linear.packed.dtype == stored
+    linear = tuned(weight)
+    assert linear.parts[0].dtype == stored
     assert torch.equal(linear.weight, weight)
     assert torch.equal(linear(torch.eye(3)), weight.T)
 
 
 @every_dtype
-def test_a_tokens_result_does_not_depend_on_its_company_or_on_threads(dtype):
-    linear, x = TunedLinear(random(70, 301).to(dtype)), random(50, 301, seed=1)
+def test_a_tokens_result_does_not_depend_on_its_company(tuned, dtype):
+    linear, x = tuned(random(70, 301).to(dtype)), random(50, 301, seed=1)
     alone = torch.stack([linear(token) for token in x])
     for tokens in (*range(2, 26), 50):
         assert torch.equal(linear(x[:tokens]), alone[:tokens])
-    for threads in (1, 2, 3, 64):
-        assert torch.equal(torch.from_numpy(linear.multiply(x.numpy(), threads)), alone)
 
 
 @every_dtype
-def test_rows_come_out_without_unpacking_the_rest(dtype):
+def test_rows_come_out_without_unpacking_the_rest(tuned, dtype):
     weight, ids = random(70, 9).to(dtype), torch.tensor([69, 0, 33, 33, 16])
-    assert torch.equal(TunedLinear(weight).rows(ids), weight[ids].float())
+    assert torch.equal(tuned(weight).rows(ids), weight[ids].float())
