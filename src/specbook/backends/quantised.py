@@ -14,7 +14,7 @@ from torch import Tensor
 BLOCK = 32
 """How many neighbouring weights of a row make a block. The kernel rounds activations likewise."""
 ROWS_AT_ONCE = 256
-"""A matrix is rounded so many rows at a time, so that the steps find them in the CPU's cache."""
+"""A matrix is converted so many rows at a time, so that the steps find them in the CPU's cache."""
 
 
 class Format(NamedTuple):

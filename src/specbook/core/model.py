@@ -185,6 +185,11 @@ class Model(ABC):
         vocabulary = {} if self.tokenizer is None else self.tokenizer.get_vocab()
         return {token: name for name, token in vocabulary.items()}
 
+    @cached_property
+    def token_names_hash(self) -> int:
+        """Comparing all the names of two models takes as long as a pass does."""
+        return hash(frozenset(self.token_names.items()))
+
     def __repr__(self) -> str:
         precision = str(self.dtype).removeprefix("torch.")
         name = repr(self.name)[1:-1]  # A folder's name may hold control characters.

@@ -22,7 +22,8 @@ TYPICAL_TOKENS = 3
 TYPICAL_PASSES = 2
 TYPICAL_SIZE = 6
 """On the tuning prompts a round yields 3 tokens, from 2 draft passes and a target's pass over 6."""
-TYPICAL_ACCEPTANCE = 0.75
+PASS_YIELD = 1.15
+"""The tokens that another draft pass adds to a line that is right. It reads ahead, so over one."""
 LEAST_PRICE = 0.02
 """A slot is never free, even where the clock cannot tell it from noise."""
 
@@ -82,8 +83,8 @@ def prices_from(pass_seconds: Mapping[int, float], draft_seconds: float) -> Pric
     token_seconds = round_seconds / TYPICAL_TOKENS
 
     slots = [max(seconds / token_seconds, LEAST_PRICE) for seconds in slot_seconds(pass_seconds)]
-    # Another pass yields a token only if the line so far is right, and then its next guess too.
-    draft_pass = draft_seconds / token_seconds / TYPICAL_ACCEPTANCE
+    # Another pass yields its tokens only if the line so far is right.
+    draft_pass = draft_seconds / token_seconds / PASS_YIELD
     return Prices(min(draft_pass, 1.0), tuple(slots))
 
 

@@ -175,10 +175,10 @@ class DraftRunner:
 
 
 def refuse_other_tokenizer(draft: Model, target: Model) -> None:
+    if draft.token_names_hash == target.token_names_hash:
+        return
     ours = draft.token_names
     theirs = target.token_names
-    if ours == theirs:
-        return
     # Ids that only one side has, or that either has added for its own use, do no harm.
     clashes = {token for token in ours.keys() & theirs.keys() if ours[token] != theirs[token]}
     for model in (draft, target):

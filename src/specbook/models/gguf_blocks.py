@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from specbook.backends.quantised import FORMATS, Format, QuantisedWeight, Weight
+from specbook.backends.quantised import FORMATS, ROWS_AT_ONCE, Format, QuantisedWeight, Weight
 
 FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
 
@@ -42,7 +42,11 @@ def unpack(stored: np.ndarray, kind: str) -> Weight:
 
     form = FORMATS[kind]
     blocks = stored.view(LAYOUTS[kind])  # [rows, blocks]
-    parts = {"codes": _codes(blocks, form), "scales": blocks["scales"].copy()}
+    codes = np.empty((*blocks.shape, form.span), np.uint8)
+    for first in range(0, len(blocks), ROWS_AT_ONCE):
+        rows = slice(first, first + ROWS_AT_ONCE)
+        codes[rows] = _codes(blocks[rows], form)
+    parts = {"codes": codes, "scales": blocks["scales"].copy()}
     if form.has_minimum and form.has_groups:
         parts["minimums"] = -blocks["minimums"]  # These types store what to subtract.
         parts["group_scales"], parts["group_minimums"] = _six_bit_groups(blocks["groups"])
@@ -86,14 +90,15 @@ def _split_bytes(packed: np.ndarray, bits: int, run: int) -> np.ndarray:
     A `run` of bytes holds that many numbers in its lowest bits, the next ones above those, and
     so on.
     """
-    runs = np.ascontiguousarray(packed).reshape(-1, run)
+    one_run = np.dtype((np.void, run))  # NumPy moves a run far sooner as one item than as bytes.
+    stored = np.ascontiguousarray(packed.view(one_run)).view(np.uint8).ravel()
     in_a_byte = 8 // bits
-    numbers = np.empty((len(runs), in_a_byte, run), np.uint8)
+    runs = np.empty((len(stored) // run, in_a_byte), one_run)
     for place in range(in_a_byte):
-        shifted = runs >> (place * bits)
-        shifted &= 2**bits - 1
-        numbers[:, place] = shifted
-    return numbers.reshape(*packed.shape[:2], -1)
+        numbers = stored >> (place * bits)
+        numbers &= 2**bits - 1
+        runs[:, place] = numbers.view(one_run)
+    return runs.view(np.uint8).reshape(*packed.shape[:2], -1)
 
 
 def _six_bit_groups(packed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from numba import carray, types
 from numba.extending import intrinsic
 
 from specbook.backends.cpu.runtime import helper
-from specbook.backends.cpu.writing import INDEX, at
+from specbook.backends.cpu.writing import INDEX, at, prefetch
 
 
 def record_type(*whole_numbers: str, **others: Any) -> numpy.dtype:
@@ -27,7 +27,7 @@ def new_record(kind: numpy.dtype, **values: Any) -> numpy.ndarray:
 
 def address_of(array: numpy.ndarray | None) -> int:
     """Where the numbers of a contiguous `array` start. 0 stands for None."""
-    return 0 if array is None else array.__array_interface__["data"][0]
+    return 0 if array is None else array.ctypes.data
 
 
 @intrinsic
@@ -57,6 +57,16 @@ def call_at(_: Any, address: Any, arguments: Any) -> Any:
         code.call(function, [code.extract_value(values[1], n) for n in range(count)])
 
     return types.void(types.int64, types.UniTuple(types.int64, count)), write
+
+
+@intrinsic
+def ask_for(_: Any, address: Any) -> Any:
+    """Start fetching the cache line at `address`, which need not exist."""
+
+    def write(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> None:
+        prefetch(code, at(code, values[0]), 1)
+
+    return types.void(types.int64), write
 
 
 def _counter(code: ir.IRBuilder, address: ir.Value) -> ir.Value:

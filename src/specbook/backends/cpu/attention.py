@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy
 
+from specbook.backends.cpu.addresses import ask_for
 from specbook.backends.cpu.runtime import helper
 from specbook.backends.cpu.vectors import LANES, add_product, at_least, exp, load, splat, store
+from specbook.backends.cpu.writing import AHEAD, CACHE_LINE
 
 Array = numpy.ndarray
 
@@ -23,13 +25,19 @@ STRIP = 64 if LANES == 16 else 16
 
 
 @helper()
-def score(queries: Array, keys: Array, span: int, scores: Array) -> None:
+def score(queries: Array, keys: Array, values: Array, span: int, scores: Array) -> None:
     """Set `scores` [slots, LANES] to `keys` [slots, head_size] times `queries` [head_size, LANES].
 
-    It fills the first `span` slots, and up to seven more with copies of the last.
+    It fills the first `span` slots, and up to seven more with copies of the last. Meanwhile it
+    asks memory for the keys ahead, and for the `values` that `mix` will need.
     """
     last = span - 1
     for slot in range(0, span, KEYS_AT_ONCE):
+        start = slot * keys.strides[0]
+        for offset in range(start, start + KEYS_AT_ONCE * keys.strides[0], CACHE_LINE):
+            ask_for(numpy.int64(keys.ctypes.data) + offset + AHEAD // 2)
+            ask_for(numpy.int64(values.ctypes.data) + offset)
+
         k0, k1 = keys[slot], keys[min(slot + 1, last)]
         k2, k3 = keys[min(slot + 2, last)], keys[min(slot + 3, last)]
         k4, k5 = keys[min(slot + 4, last)], keys[min(slot + 5, last)]

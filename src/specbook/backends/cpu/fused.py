@@ -262,7 +262,7 @@ def _attend(
                     queries[i, query - first] = qkv[token, start + i]
                 span = max(span, min(places[token, SLOT] + 1, job.span))
 
-            attention.score(queries, keys[row, kv_head], span, scores)
+            attention.score(queries, keys[row, kv_head], values[row, kv_head], span, scores)
             for query in range(first, end):
                 token = query // group
                 _hide(job, token, unmasked[token], span, scores[:, query - first])

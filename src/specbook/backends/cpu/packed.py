@@ -11,7 +11,7 @@ from torch.nn import functional
 from specbook.backends.cpu.float_tile import float_product
 from specbook.backends.cpu.instructions import READS_FLOAT16, THIS_CPU, InstructionSet
 from specbook.backends.cpu.integer_tile import STEPS, integer_product, planes_of, section_bytes
-from specbook.backends.cpu.writing import CACHE_LINE
+from specbook.backends.cpu.memory import MEMORY
 from specbook.backends.quantised import QuantisedWeight, Weight
 
 PANELS_AT_ONCE = 16
@@ -32,7 +32,7 @@ class PackedWeight(ABC):
         self.outputs, self.inputs = shape
         self.panel_outputs = panel_outputs
         count = (self.outputs + panel_outputs - 1) // panel_outputs
-        self.panels = _aligned_bytes(count * panel_bytes).reshape(count, panel_bytes)
+        self.panels = MEMORY.take(count * panel_bytes).reshape(count, panel_bytes)
 
     @abstractmethod
     def rows(self, ids: Tensor) -> Tensor:
@@ -187,11 +187,3 @@ def _fits(weight: Tensor, dtype: torch.dtype) -> bool:
         return True
     # A few rows at a time, since the first few are nearly always enough to rule a type out.
     return all(torch.equal(part.to(dtype).float(), part.float()) for part in weight.split(64))
-
-
-def _aligned_bytes(count: int) -> numpy.ndarray:
-    """So many bytes, starting on a cache line."""
-    # NumPy asks for large pages of memory, which are quicker to read, and PyTorch does not.
-    memory = numpy.empty(count + CACHE_LINE, numpy.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
-    return memory[start : start + count]

@@ -15,7 +15,7 @@ HALF = ir.HalfType()
 FLOAT = ir.FloatType()
 
 CACHE_LINE = 64
-AHEAD = 3072
+AHEAD = 8192
 """How many bytes ahead of its reading a product asks for weights."""
 
 
@@ -67,5 +67,5 @@ def prefetch(code: ir.IRBuilder, pointer: ir.Value, count: int) -> None:
     """Ask memory for `count` bytes that will soon be read. An address past the end does no harm."""
     for offset in range(0, count, CACHE_LINE):
         line = at(code, pointer, offset)
-        # To be read, to be kept in every cache, and as data.
-        call(code, "llvm.prefetch.p0", ir.VoidType(), line, WORD(0), WORD(3), WORD(1))
+        # To be read, as data, and into the second cache, which can wait for more lines at once.
+        call(code, "llvm.prefetch.p0", ir.VoidType(), line, WORD(0), WORD(2), WORD(1))
