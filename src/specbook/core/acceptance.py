@@ -26,7 +26,7 @@ Rule = Callable[[Draft, Tensor, Chance], Verdict]
 
 
 def accept_greedy(draft: Draft, target_probs: Tensor, chance: Chance) -> Verdict:
-    """Keep guesses while each is the favourite of `target_probs` [nodes + 1, vocab]."""
+    """Keep guesses while each is the favourite of `target_probs` [nodes + 1, vocab], or logits."""
     path: list[int] = []
     node = ROOT
     while True:

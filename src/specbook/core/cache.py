@@ -52,6 +52,10 @@ class Cache:
     ) -> Iterator[Layout]:
         """The layout of a pass that adds a token to a row for each of that row's `parents`."""
         rows = slice(min(parents), max(parents) + 1)
+        if rows.start < 0 or rows.stop > len(self.trees):
+            raise ValueError(
+                f"the cache has {len(self.trees)} rows, and not all of {list(parents)}"
+            )
         trees = []
         counts = []
         for row in range(rows.start, rows.stop):

@@ -1,5 +1,7 @@
 """The compiled layer against the readable one, which the portable kernel runs."""
 
+from multiprocessing.reduction import ForkingPickler
+
 import numpy
 import pytest
 import torch
@@ -67,3 +69,32 @@ def test_the_exponential_over_the_whole_range():
     assert numpy.isnan(edges[1])
     assert edges[2] > 1e37
     assert edges[3] == 1
+
+
+def test_a_model_still_works_after_it_was_sent_to_another_process(tmp_path):
+    """That moves its tensors into shared memory, and frees the places where they were."""
+    saved(tiny_module("qwen2"), tmp_path)
+    model = sb.load(tmp_path, device="cpu")
+    wanted = model.forward([1, 2, 3]).logits
+    sent = ForkingPickler.dumps(model)
+    litter = [torch.full((size,), torch.nan) for size in [32, 64, 96] * 50]
+    assert torch.equal(model.forward([1, 2, 3]).logits, wanted)
+    assert torch.equal(ForkingPickler.loads(sent).forward([1, 2, 3]).logits, wanted)
+    del litter
+
+
+@pytest.mark.parametrize("states", [torch.ones(1, 42).half(), torch.ones(1, 43)])
+def test_states_that_it_would_misread_are_refused(pair, states):
+    with pytest.raises(ValueError, match=r"needs torch.float32 \[..., 42\]"):
+        pair[0].forward_rows({0: Feed([1], first_layer=1, states=states)}, sb.Cache(4))
+
+
+def test_a_row_that_the_cache_lacks_is_refused(pair):
+    with pytest.raises(ValueError, match="the cache has 2 rows"):
+        pair[0].forward_rows({-1: Feed([1])}, sb.Cache(4, rows=2))
+
+
+def test_heads_that_cannot_share_their_keys_are_refused(tmp_path):
+    saved(tiny_module(num_attention_heads=4, num_key_value_heads=3), tmp_path)
+    with pytest.raises(ValueError, match="4 heads cannot share 3"):
+        sb.load(tmp_path, device="cpu")

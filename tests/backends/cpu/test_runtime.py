@@ -53,6 +53,7 @@ def test_python_threads_and_workers_write_the_same_text(run, layer):
     import multiprocessing, numba
     from concurrent.futures import ThreadPoolExecutor
 
+    assert model.kernel == "tuned"
     if __name__ == "__main__":
         wanted = write()
         with ThreadPoolExecutor(3) as pool:

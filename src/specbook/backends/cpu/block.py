@@ -24,11 +24,13 @@ class Described(NamedTuple):
 
     Attributes:
         record, address: Its `LAYER`, and where that lies.
+        gains: Our own copies, since PyTorch moves a tensor when it is sent to another process.
         widest: The most numbers that any of its products reads or writes for a token.
     """
 
     record: Array
     address: int
+    gains: dict[str, Array]
     widest: int
 
 
@@ -44,6 +46,10 @@ def run_compiled(
     attention_input: Tensor | None = None,
 ) -> Tensor:
     """`Backend.run_blocks`, for blocks whose products are all `TunedLinear`."""
+    head_size = 2 * len(frequencies)
+    _check_sizes(blocks[0], x, head_size, attention_input)
+    frequencies = frequencies.float().contiguous()
+
     # Padding is left out, and the tokens of all the rows are laid end to end.
     is_real = numpy.ones(x.shape[:2], bool) if layout.real is None else layout.real.numpy()
 
@@ -56,13 +62,13 @@ def run_compiled(
     mask = None if layout.is_chain else real_tokens(layout.mask[:, 0])
     given = None if attention_input is None else real_tokens(attention_input)
 
-    frequencies = frequencies.float().contiguous()
-    head_size = 2 * len(frequencies)
     described = [_describe(block) for block in blocks]
     addresses = []
     for block, description in zip(blocks, described, strict=True):
-        addresses.append((description.address, *_cache_of(block, head_size, cache)))
+        addresses.append((description.address, *_cache_of(block, head_size, cache, layout)))
     layers = numpy.array(addresses, numpy.int64)
+    # A product's input, that input in the order of reading, and its output. Each row has room
+    # to spare, because the last vector of a step may run past its end.
     scratch_width = max(each.widest for each in described) + WIDEST_PANEL
     scratch = numpy.empty((3, min(len(states), MOST_TOKENS), scratch_width), numpy.float32)
 
@@ -92,29 +98,45 @@ def run_compiled(
     return torch.from_numpy(padded)
 
 
+def _check_sizes(block: Any, x: Tensor, head_size: int, attention_input: Tensor | None) -> None:
+    """The kernel checks no index, so with other sizes it would read and write past the end."""
+    widths = [(x, block.down.out_features)]
+    widths.append((x if attention_input is None else attention_input, block.qkv.in_features))
+    for states, width in widths:
+        if states.dtype != torch.float32 or states.shape != (*x.shape[:2], width):
+            given = f"{states.dtype} {list(states.shape)}"
+            raise ValueError(f"the tuned kernel needs torch.float32 [..., {width}], not {given}")
+    if block.heads % block.kv_heads:
+        raise ValueError(f"{block.heads} heads cannot share {block.kv_heads} key heads equally")
+    if block.qkv.out_features != (block.heads + 2 * block.kv_heads) * head_size:
+        raise ValueError("rotary positions turn pairs, so a head's size must be even")
+
+
 def _describe(block: Any) -> Described:
     if block in _described:
         return _described[block]
     products = {name: getattr(block, name) for name in ("qkv", "attention_out", "gate_up", "down")}
+    norms = {"attention": block.attention_norm, "mlp": block.mlp_norm, "qk": block.qk_norm}
+    gains = {name: norm.gain.numpy(force=True).copy() for name, norm in norms.items() if norm}
     record = new_record(
         LAYER,
         heads=block.heads,
         kv_heads=block.kv_heads,
         inner=block.down.in_features,
-        attention_gain=block.attention_norm.gain.data_ptr(),
+        attention_gain=address_of(gains["attention"]),
         attention_epsilon=block.attention_norm.epsilon,
-        mlp_gain=block.mlp_norm.gain.data_ptr(),
+        mlp_gain=address_of(gains["mlp"]),
         mlp_epsilon=block.mlp_norm.epsilon,
-        qk_gain=block.qk_norm.gain.data_ptr() if block.qk_norm else 0,
+        qk_gain=address_of(gains.get("qk")),
         qk_epsilon=block.qk_norm.epsilon if block.qk_norm else 0,
         **{name: address_of(linear.records) for name, linear in products.items()},
     )
     widest = max(max(each.in_features, each.columns_written) for each in products.values())
-    _described[block] = Described(record, address_of(record), widest)
+    _described[block] = Described(record, address_of(record), gains, widest)
     return _described[block]
 
 
-def _cache_of(block: Block, head_size: int, cache: Cache) -> tuple[int, int, int, int]:
+def _cache_of(block: Block, head_size: int, cache: Cache, layout: Layout) -> tuple[int, ...]:
     """The addresses of a block's keys and values, and how many rows and slots they have."""
     if block.layer not in cache.keys:
         like = torch.empty(0, block.kv_heads, 0, head_size, dtype=torch.float32, device="cpu")
@@ -124,6 +146,7 @@ def _cache_of(block: Block, head_size: int, cache: Cache) -> tuple[int, int, int
     rows, kv_heads, slots, size = keys.shape
     # The kernel checks no index, so it would write past the end.
     is_ours = (kv_heads, size, keys.dtype) == (block.kv_heads, head_size, torch.float32)
-    if not (is_ours and keys.is_cpu and keys.shape == values.shape):
+    has_room = layout.span <= slots and (layout.rows.stop or 0) <= rows
+    if not (is_ours and has_room and keys.is_cpu and keys.shape == values.shape):
         raise ValueError("this cache holds another model's keys and values")
     return keys.data_ptr(), values.data_ptr(), rows, slots

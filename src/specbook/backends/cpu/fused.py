@@ -68,11 +68,12 @@ def _run_layers(job_address: int, member: int) -> None:
     rotation = _rotation(places, floats_at(job.frequencies, job.head_size // 2))
     unmasked = _unmasked_slots(job, places)
 
-    for addresses in integers_at(job.layers, (job.layer_count, 5)):
-        layer = carray(pointer(addresses[0]), 1, LAYER)[0]
-        cache_shape = (addresses[3], layer.kv_heads, addresses[4], job.head_size)
-        keys = floats_at(addresses[1], cache_shape)
-        values = floats_at(addresses[2], cache_shape)
+    for entry in integers_at(job.layers, (job.layer_count, 5)):
+        layer_address, keys_address, values_address, rows, slots = entry
+        layer = carray(pointer(layer_address), 1, LAYER)[0]
+        cache_shape = (rows, layer.kv_heads, slots, job.head_size)
+        keys = floats_at(keys_address, cache_shape)
+        values = floats_at(values_address, cache_shape)
 
         if job.attention_input:
             given = floats_at(job.attention_input, (job.tokens, job.input_width))
@@ -256,8 +257,8 @@ def _attend(
 
             span = 0
             for query in range(first, end):
-                token, member = divmod(query, group)
-                start = (kv_head * group + member) * size
+                token, head = divmod(query, group)
+                start = (kv_head * group + head) * size
                 for i in range(size):
                     queries[i, query - first] = qkv[token, start + i]
                 span = max(span, min(places[token, SLOT] + 1, job.span))
@@ -270,8 +271,8 @@ def _attend(
             attention.mix(scores, values[row, kv_head], span, end - first, mixed)
 
             for query in range(first, end):
-                token, member = divmod(query, group)
-                start = (kv_head * group + member) * size
+                token, head = divmod(query, group)
+                start = (kv_head * group + head) * size
                 for i in range(size):
                     out[token, start + i] = mixed[query - first, i] / totals[query - first]
 

@@ -41,10 +41,9 @@ class TunedLinear(nn.Module):
         self.parts = [pack(each, cpu) for each in _stacked_by_format(weights)]
         self.in_features = self.parts[0].inputs
         self.out_features = sum(part.outputs for part in self.parts)
-        self.bias = None
-        if bias is not None:  # With room for a whole last panel.
-            padded = functional.pad(bias.detach().float(), (0, WIDEST_PANEL))
-            self.bias = padded[: self.out_features]
+        self.padded_bias = None
+        if bias is not None:  # The kernel adds a bias to every output of the last panel.
+            self.padded_bias = numpy.pad(bias.float().numpy(force=True), (0, WIDEST_PANEL))
         self(torch.zeros(1, self.in_features, dtype=torch.float32, device="cpu"))  # Compile now.
 
     @cached_property
@@ -60,7 +59,7 @@ class TunedLinear(nn.Module):
                 panel_bytes=part.panels.shape[1],
                 panel_outputs=part.panel_outputs,
                 inputs=part.inputs,
-                bias=0 if self.bias is None else self.bias[column:].data_ptr(),
+                bias=0 if self.padded_bias is None else address_of(self.padded_bias[column:]),
                 column=column,
                 is_last=part is self.parts[-1],
                 **part.product_facts(),
@@ -86,7 +85,16 @@ class TunedLinear(nn.Module):
     @property
     def weight(self) -> Tensor:
         """A plain float32 copy of the weights [outputs, inputs]."""
-        return torch.cat([part.rows(torch.arange(part.outputs)) for part in self.parts])
+        return torch.cat(
+            [part.rows(torch.arange(part.outputs, device="cpu")) for part in self.parts]
+        )
+
+    @property
+    def bias(self) -> Tensor | None:
+        """A copy of the bias [outputs], if it has one."""
+        if self.padded_bias is None:
+            return None
+        return torch.from_numpy(self.padded_bias[: self.out_features].copy())
 
     def rows(self, ids: Tensor) -> Tensor:
         """The weights [..., inputs] of the outputs `ids` [...], in float32."""

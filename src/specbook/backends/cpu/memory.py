@@ -21,14 +21,20 @@ class Slabs:
 
     def take(self, count: int) -> numpy.ndarray:
         """So many bytes, starting on a cache line."""
+        needed = count + CACHE_LINE
+        if needed > SLAB_BYTES:
+            return _aligned(numpy.empty(needed, numpy.uint8), count)
         with self.lock:
-            needed = count + CACHE_LINE
             if len(self.unused) < needed:
-                self.unused = numpy.empty(max(needed, SLAB_BYTES), numpy.uint8)
-            start = -self.unused.ctypes.data % CACHE_LINE
-            taken = self.unused[start : start + count]
-            self.unused = self.unused[start + count :]
-            return taken
+                self.unused = numpy.empty(SLAB_BYTES, numpy.uint8)
+            taken = _aligned(self.unused, count)
+            self.unused = self.unused[needed:]
+        return taken
+
+
+def _aligned(memory: numpy.ndarray, count: int) -> numpy.ndarray:
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + count]
 
 
 MEMORY = Slabs()

@@ -155,7 +155,7 @@ def _out_of_planes(words: Tensor, bits: int) -> Tensor:
     if bits == 8:
         return words.view(torch.uint8)
     planes = words.unflatten(1, (-1, bits)).split(planes_of(bits), dim=-1)
-    steps = torch.zeros(len(words), words.shape[1] // bits, STEPS, dtype=torch.int32)
+    steps = words.new_zeros(len(words), words.shape[1] // bits, STEPS)
     lower_bits = 0
     for plane in planes:
         width = plane.shape[-1]

@@ -33,10 +33,13 @@ PART = record_type(
     tile: The most tokens in a tile, if its weights are floats. 0 if they are quantised.
     zero, group: If they are quantised, as in their `Format`.
     column: Where its outputs start among the layer's.
+    is_last: Whether it ends the layer's records, which lie one after another.
 """
 PRODUCT = record_type("parts", "tokens", "x", "x_width", "y", "y_width", "arranged")
 """The job of one linear layer alone: `y` [tokens, y_width] from `x` [tokens, x_width]."""
 
+MOST_PARTS = 2**16
+"""An array at an address needs a length. Reading stops long before this, at `is_last`."""
 INPUTS_IN_UNIT = 256
 LEAST_INPUTS = 4096
 LEAST_BYTES = 32_768
@@ -50,7 +53,7 @@ def multiply(me: Any, parts: int, x: numpy.ndarray, y: numpy.ndarray, arranged: 
     `parts` is the address of the layer's records, and `arranged` is room for a copy of `x`.
     The last panel is written whole, so each row of `y` must have room for that.
     """
-    for part in carray(pointer(parts), 2**16, PART):
+    for part in carray(pointer(parts), MOST_PARTS, PART):
         _arrange(me, part, x, arranged)
         _multiply_panels(me, part, arranged, y)
         if part.is_last:

@@ -81,7 +81,11 @@ def _keep_until_now(array: numpy.ndarray) -> None:
 
 @helper()
 def take(me: Any, units: int, least: int = 1) -> bool:
-    """Take at `least` so many more of this stage's `units`. False once the stage is finished."""
+    """Take at `least` so many more of this stage's `units`. False once the stage is finished.
+
+    It first reports the last share as done, and in the end it waits for the other threads' shares.
+    So a thread must keep calling it until it says False.
+    """
     if me.end > me.first:
         add_to_counter(me.done, me.end - me.first)
     stage_end = me.earlier + units
