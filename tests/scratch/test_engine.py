@@ -142,7 +142,8 @@ def test_a_race_times_each_pass_takes_turns_and_refuses_another_text():
     plain = partial(generate, model, **greedy)
     drafted = partial(speculate, model, **greedy, drafter=ModelDrafter(model, 2))
     runs = teach.race_loops(model, [0], 7, {"p": noted("p", plain), "d": noted("d", drafted)})
-    assert "".join(order[-10:]) == "pdpdpppdpp"
+    # Whoever is behind goes next, and they take it in turns to win a tie.
+    assert "".join(order[-10:]) == "pddppppdpp"
     assert [len(run.round_seconds) for run in runs.values()] == [7, 3]
     assert runs["d"].result.text == runs["p"].result.text != ""
     with pytest.raises(AssertionError, match="the texts differ"):

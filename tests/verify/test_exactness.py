@@ -194,3 +194,20 @@ class Silent(sb.Drafter):
 def test_a_bad_argument_is_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         sb.check_exact(**arguments)
+
+
+def test_a_proof_teaches_the_callers_drafter_nothing():
+    class Remembering(sb.Drafter):
+        max_nodes = 1
+        remembered = ()
+
+        def propose(self, row, budget):
+            return sb.Draft.chain(self.remembered[:budget])
+
+        def observe_end(self, row, verification):
+            if not row.call.is_dry_run:
+                self.remembered = row.tokens[-1:]
+
+    drafter = Remembering()
+    assert sb.check_exact(drafter)
+    assert drafter.remembered == ()

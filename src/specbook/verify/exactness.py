@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from specbook.api.generate import generate, generate_batch
+from specbook.api.generate import generate_batch
 from specbook.backends.cuda.picker import picker_for
 from specbook.core import Chance, Drafter, Model, Rule, Sampling
 from specbook.core.arguments import whole_number
@@ -135,11 +135,14 @@ def check_exact(
     elif callable(drafter) and not isinstance(drafter, Drafter):
         drafter = drafter(draft)
 
-    if not _ever_guesses(target, drafter, tokens):
-        raise ValueError(
-            "the drafter made no guess in 200 runs, so there is nothing to check: "
-            "loosen its settings, or raise tokens"
-        )
+    if not _ever_guesses(target, drafter, tokens, is_dry_run=True):
+        # It may guess only from texts that it remembers. The caller's own must not learn toy ones.
+        drafter = copy.deepcopy(drafter)
+        if not _ever_guesses(target, drafter, tokens, is_dry_run=False):
+            raise ValueError(
+                "the drafter made no guess in 200 runs, so there is nothing to check: "
+                "loosen its settings, or raise tokens"
+            )
 
     # The GPU path is only tensor arithmetic, so a twin on the same CPU can take the other path.
     twin = copy.copy(target)
@@ -163,11 +166,10 @@ def check_exact(
     return Exactness(cases)
 
 
-def _ever_guesses(target: Model, drafter: Drafter, tokens: int) -> bool:
+def _ever_guesses(target: Model, drafter: Drafter, tokens: int, is_dry_run: bool) -> bool:
+    options: dict[str, Any] = {"max_new_tokens": tokens, "temperature": 1, "is_dry_run": is_dry_run}
     for seed in range(200):
-        result = generate(
-            target, USUAL_PROMPT, drafter, max_new_tokens=tokens, temperature=1, seed=seed
-        )
+        (result,) = generate_batch(target, [USUAL_PROMPT], drafter, seed=seed, **options)
         if result.drafted:
             return True
     return False
