@@ -43,6 +43,7 @@ parts:
       - file: book/commands
       - file: book/prompts
       - file: book/kernel
+      - file: book/quantised
       - file: book/gpu
       - file: book/training
       - file: book/eagle3

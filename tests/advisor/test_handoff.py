@@ -169,3 +169,14 @@ def test_the_notes_admit_what_was_not_run_and_what_does_not_load(method):
 def test_a_bad_argument_is_named(changes, cause):
     with pytest.raises(ValueError, match=cause):
         engine_settings(**({"method": "model", "k": 3, "target": "a", "draft": "b"} | changes))
+
+
+def test_llama_cpp_gets_the_users_own_gguf_files(tmp_path):
+    blob = tmp_path / "sha256-0123"
+    blob.write_bytes(b"GGUF")
+    files = {"target": str(blob), "draft": "owner/repository/small.gguf"}
+    command = words("llama.cpp", "model", **files)
+    assert after("--model", command) == str(blob)
+    assert after("--spec-draft-model", command) == "small.gguf"
+    assert written("llama.cpp", "model", **files).note == f"First download {files['draft']}."
+    assert written("vLLM", "model", **files).settings == ""

@@ -66,6 +66,14 @@ def test_it_is_raced_on_the_same_prompts_and_lengths(server, tiny_pair, tmp_path
     assert "the speed of llama.cpp" in printed
 
 
+def test_it_samples_as_we_do_and_makes_no_cut_of_its_own(server):
+    LlamaServer(server.address, sb.Sampling(temperature=0.7, top_p=0.9)).generate([1], 1)
+    _, request = server.requests[-1]
+    cuts = [request[name] for name in ("temperature", "top_k", "top_p", "min_p")]
+    assert cuts == [0.7, 0, 0.9, 0]
+    assert request["samplers"][0] == "temperature"
+
+
 @pytest.mark.parametrize("form", ["{}", "http://{}/", " http://{}/v1\n", "HTTP://{}/v1/"])
 def test_an_address_as_people_have_it(server, form):
     assert LlamaServer(form.format(server.address)).url == f"http://{server.address}"

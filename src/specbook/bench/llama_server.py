@@ -13,11 +13,24 @@ from urllib.request import Request, urlopen
 
 import torch
 
-from specbook.core import Model
+from specbook.core import Model, Sampling
 
 ANSWER_SECONDS = 10
 WRITING_SECONDS = 3600
 PROBE = "Once upon a time, 12 llamas"
+
+
+def sampler_fields(sampling: Sampling) -> dict[str, Any]:
+    """Left alone, llama.cpp makes cuts of its own, and applies the temperature after them."""
+    if sampling.greedy:
+        return {"temperature": 0}
+    return {
+        "temperature": float(sampling.temperature),
+        "top_k": int(sampling.top_k or 0),
+        "top_p": float(sampling.top_p or 1),
+        "min_p": float(sampling.min_p or 0),
+        "samplers": ["temperature", "top_k", "top_p", "min_p"],
+    }
 
 
 class LlamaServer:
@@ -26,7 +39,8 @@ class LlamaServer:
     dtype = torch.float16
     """Its cache is in 16 bits by default, which sets how much rounding to allow for."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, sampling: Sampling | None = None) -> None:
+        self.sampling = sampling or Sampling()
         address = address.strip()
         parts = urlsplit(address if "://" in address else f"http://{address}")
         if parts.scheme not in ("http", "https") or not parts.hostname:
@@ -47,11 +61,11 @@ class LlamaServer:
             raise ValueError(f"the model at {self.url} has another tokenizer than {target.name}")
 
     def generate(self, prompt: list[int], max_new_tokens: int) -> list[int]:
-        """The new tokens of greedy decoding."""
+        """The new tokens, chosen as our `sampling` would choose them."""
         request = {
             "prompt": prompt,
             "n_predict": max_new_tokens,
-            "temperature": 0,
+            **sampler_fields(self.sampling),
             "repeat_penalty": 1,
             "cache_prompt": False,  # Every time in the race includes the whole prompt pass.
             "return_tokens": True,

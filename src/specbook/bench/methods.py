@@ -8,6 +8,7 @@ import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import Any, NamedTuple, Protocol
 
 import torch
@@ -29,9 +30,12 @@ from specbook.timing.racer import Contender, Lane, Lap, Step, race, rotated
 from specbook.timing.timeline import Timeline
 from specbook.verify.divergence import first_divergence
 
+BANDWIDTH_EVERY = 15
+"""The least seconds between two readings of the speed of memory."""
+
 
 class Peer(Protocol):
-    """Another engine, which decodes greedily in the precision `dtype`."""
+    """Another engine, which decodes in the precision `dtype`."""
 
     @property
     def dtype(self) -> torch.dtype: ...
@@ -98,7 +102,9 @@ class Benchmark:
         last_heat = {tuple(request.ids): number for number, request in enumerate(heats)}
 
         runs = []
+        bandwidths = []
         began = time.perf_counter()
+        last_reading = began
         for number, request in enumerate(heats):
             is_last_time = number == last_heat[tuple(request.ids)]
             new = self._heat(request, number, is_last_time)
@@ -107,8 +113,14 @@ class Benchmark:
             speeds = ", ".join(f"{run.method} {speed([run]):.1f}" for run in new)
             tell(f"{so_far}. {request.task}: {speeds} tokens/s")
 
-        if settings["weight_bytes"]:
-            settings["bandwidth"] = measured_bandwidth(self.target.device)
+            # Memory's speed drifts as ours does, so it is read all along the run.
+            is_due = time.perf_counter() - last_reading > BANDWIDTH_EVERY
+            if settings["weight_bytes"] and (is_due or number == len(heats) - 1):
+                bandwidths.append(measured_bandwidth(self.target.device))
+                last_reading = time.perf_counter()
+
+        if bandwidths:
+            settings["bandwidth"] = median(bandwidths)
         return Report.made_here(self.target.device, settings, runs)
 
     def _settings(self) -> dict[str, Any]:

@@ -29,13 +29,16 @@ def measure(options: argparse.Namespace) -> Report:
     selection = Selection.of(options)
     # Only such runs compare fairly with another engine's.
     is_plainly_greedy = sampling.greedy and not sampling.reads_history
-    if not is_plainly_greedy and (options.scratch or options.llama_server is not None):
-        flag = "--scratch" if options.scratch else "--llama-server"
+    if options.scratch and not is_plainly_greedy:
         raise ValueError(
-            f"{flag} races greedy decoding only, so leave out --temperature and "
+            "--scratch races greedy decoding only, so leave out --temperature and "
             "--repetition-penalty"
         )
-    server = None if options.llama_server is None else LlamaServer(options.llama_server)
+    server = None
+    if options.llama_server is not None:
+        if sampling.reads_history:  # Its penalty covers only the last few tokens.
+            raise ValueError("--llama-server takes no --repetition-penalty")
+        server = LlamaServer(options.llama_server, sampling)
     target, draft, drafters = load_drafters(options, choices)
     if server:
         server.check(target)
