@@ -37,7 +37,8 @@ def schedule(job: Job) -> Iterator[list[Turn]]:
             records = [prefill(row, job.drafter)]
         else:
             rows = list(running)
-            records = run_round(rows, job.drafter)
+            with job.call.target.launcher.on_free_cores():
+                records = run_round(rows, job.drafter)
         yield [Turn(running[row], row.index, each) for row, each in zip(rows, records, strict=True)]
 
         for row in rows:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from specbook.backends.block import Block, FrozenLinear, PortableLinear, RMSNorm, Rotation
 from specbook.backends.quantised import Q8_0, Format, Weight, rounded, widened
-from specbook.core import Cache, Layout, Model
+from specbook.core import Cache, Launcher, Layout, Model
 
 CONV_1D = ("transformers.pytorch_utils", "Conv1D")
 """A linear layer with its weights transposed. Named, because importing it takes seconds."""
@@ -53,6 +53,9 @@ class Backend:
     def drafters_rounding(self, weight_bytes: int) -> Format | None:
         """The format in which a drafter of this size is fastest here. None is the one it has."""
         return None
+
+    def cpu_launcher(self) -> Launcher:
+        return Launcher()
 
     def norm(self, norm: RMSNorm, x: Tensor) -> Tensor:
         """`norm` of each of the vectors `x` [..., width]."""
@@ -120,6 +123,11 @@ class TunedBackend(Backend):
         if THIS_CPU.dot == "plain" or weight_bytes < CACHED_BYTES:
             return None
         return Q8_0
+
+    def cpu_launcher(self) -> Launcher:
+        from specbook.backends.cpu.launcher import TunedLauncher
+
+        return TunedLauncher()
 
     def norm(self, norm: RMSNorm, x: Tensor) -> Tensor:
         from specbook.backends.cpu.fused import rms_norm

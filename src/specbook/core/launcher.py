@@ -5,6 +5,7 @@ Models and heads share it. `backends/cuda/launcher.py` adds CUDA graphs.
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -115,6 +116,10 @@ class Launcher:
     def apply(self, function: Callable[[Tensor], Tensor], x: Tensor, key: Hashable) -> Tensor:
         """`function(x)`, for a network with no cache. Calls with one `key` do the same steps."""
         return function(x)
+
+    def on_free_cores(self) -> AbstractContextManager[None]:
+        """Wraps a round, so that it can keep off any core that another program is using."""
+        return nullcontext()
 
     def for_head(self, name: str) -> "Launcher":
         """What starts the passes of a one-layer head that runs beside this network."""

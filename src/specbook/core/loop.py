@@ -25,7 +25,9 @@ def decode(row: Row, drafter: Drafter) -> Iterator[Round]:
     if not row.stopper.finish_reason:
         yield prefill(row, drafter)
     while not row.stopper.finish_reason:
-        yield from run_round([row], drafter)
+        with row.call.target.launcher.on_free_cores():
+            records = run_round([row], drafter)
+        yield from records
 
 
 @torch.inference_mode()

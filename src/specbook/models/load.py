@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from specbook.backends.backend import BACKENDS, TunedBackend
+from specbook.backends.backend import BACKENDS, TunedBackend, backend_of
 from specbook.backends.cuda.launcher import EagerLauncher, GraphLauncher
 from specbook.backends.quantised import FORMATS, ROUNDINGS
-from specbook.core import Launcher, Model
+from specbook.core import Model
 from specbook.models.endings import set_endings
 from specbook.models.families import full_context_length, why_not_ours
 from specbook.models.llama import Llama
@@ -100,7 +100,7 @@ def use_graphs(model: Model, graphs: bool | None) -> None:
     if graphs and isinstance(model, Llama):
         model.launcher = GraphLauncher(model.name, len(model.blocks))
     else:
-        model.launcher = EagerLauncher() if is_cuda else Launcher()
+        model.launcher = EagerLauncher() if is_cuda else backend_of(model).cpu_launcher()
 
 
 def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None, tokenizer: Any) -> Model:

@@ -4,11 +4,13 @@ import math
 
 import numpy
 import pytest
+import torch
 
+import specbook as sb
 from specbook.backends.cpu.addresses import address_of, new_record
 from specbook.backends.cpu.runtime import compiled
 from specbook.backends.cpu.team import GIVE_WAY, MEMBER, take
-from specbook.backends.cpu.threads import FIRST_REST, WINDOW, FreeCores, container_limit
+from specbook.backends.cpu.threads import FIRST_REST, THREADS, WINDOW, FreeCores, container_limit
 
 
 @compiled()
@@ -73,3 +75,22 @@ def test_every_thread_is_tried_again_and_less_often_while_that_fails():
     free.note(2, WINDOW, 2 * WINDOW, now=20)
     free.note(2, WINDOW, WINDOW, now=30)
     assert free.at(30 + FIRST_REST) == math.inf
+
+
+def test_pytorch_keeps_off_a_busy_core_during_a_round_and_only_then(tiny_llama, two_threads):
+    model = sb.load(tiny_llama[0], device="cpu")
+    THREADS.free_cores.count = 1
+    THREADS.free_cores.expires = math.inf
+    during = []
+
+    class Watching(sb.Drafter):
+        max_nodes = 1
+
+        def propose(self, row, budget):
+            during.append(torch.get_num_threads())
+            return sb.Draft()
+
+    between = [torch.get_num_threads() for _ in sb.stream(model, [1], Watching(), max_new_tokens=5)]
+    sb.generate_batch(model, [[1], [2]], Watching(), max_new_tokens=5)
+    assert set(during) == {1}
+    assert {*between, torch.get_num_threads()} == {2}
