@@ -10,11 +10,11 @@ from specbook.bench.report import Report
 from specbook.bench.runs import LLAMA_CPP, PLAIN, TRANSFORMERS
 from specbook.bench.tables import times
 
-RESULTS, KERNEL, README = (
+RESULTS, KERNEL, QUANTISED, README = (
     (ROOT / name).read_text(encoding="utf-8")
-    for name in ("book/results.md", "book/kernel.md", "README.md")
+    for name in ("book/results.md", "book/kernel.md", "book/quantised.md", "README.md")
 )
-PAGES = pytest.mark.parametrize("page", [RESULTS, KERNEL], ids=["results", "kernel"])
+PAGES = {"results": RESULTS, "kernel": KERNEL, "quantised": QUANTISED}
 
 
 def files_named(page):
@@ -35,26 +35,29 @@ def figures(report):
 
 
 def test_each_recorded_run_has_its_command_on_one_page():
-    named = [*files_named(RESULTS + KERNEL), "bench_users.json"]  # That one is chapter 13's.
+    named = [*files_named("".join(PAGES.values())), "bench_users.json"]  # That is chapter 13's.
     assert sorted(named) == sorted(file.name for file in RECORDED.glob("bench*.json"))
 
 
-@PAGES
+@pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_a_page_gives_the_speed_ups_of_its_runs_and_no_others(page):
     before, _, rest = page.partition("## The advisor's predictions")  # Those are not `bench` runs.
     shown = re.findall(r"\d\.\d\d× \(\S+ to \S+\)", before + rest.partition("\n## ")[2])
     assert set(shown) == set().union(*map(figures, reports_named(page)))
 
 
-@PAGES
-def test_a_pages_runs_share_the_cpu_that_it_names(page):
-    reports = reports_named(page)
-    ((cpu, instructions),) = {(r.hardware["cpu"], r.hardware["instructions"]) for r in reports}
-    assert "Xeon" in cpu and instructions == "AVX512"
-    assert re.search(r"Intel Xeon.{0,12} with AVX-512", page)
+@pytest.mark.parametrize(
+    ("name", "family"), [("results", "Xeon"), ("kernel", "Xeon"), ("quantised", "EPYC")]
+)
+def test_a_pages_runs_share_the_cpu_that_it_names(name, family):
+    reports = reports_named(PAGES[name])
+    (cpu,) = {report.hardware["cpu"] for report in reports}
+    assert family in cpu
+    assert reports[0].hardware["instructions"] == "AVX512"
+    assert re.search(rf"{family}.{{0,12}} with AVX-512", PAGES[name])
     assert not [each for r in reports for each in r.divergences if each.verdict == "fault"]
 
 
-def test_the_readme_repeats_only_figures_of_the_results_page():
+def test_the_readme_repeats_only_figures_of_those_pages():
     repeated = re.findall(r"\d\.\d\d×", README)
-    assert repeated and [figure for figure in repeated if figure not in RESULTS] == []
+    assert repeated and [figure for figure in repeated if figure not in RESULTS + QUANTISED] == []
