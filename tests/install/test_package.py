@@ -75,7 +75,7 @@ def test_the_installed_command_drafts_with_the_shipped_heads_on_the_tuned_kernel
     expected = sb.generate(smol, sb.chat("Count to ten."), max_new_tokens=24)
     assert (done.returncode, done.stdout) == (0, expected.text + "\n")
     assert float(re.search(r"([\d.]+) tokens a round", done.stderr)[1]) > 1.2
-    assert list((installed / "specbook/kernels/__pycache__").glob("product.multiply*.nbi"))
+    assert list((installed / "specbook/backends/cpu/__pycache__").glob("fused.*.nbi"))
 
 
 def test_offline_with_no_model_the_command_says_what_to_do(tmp_path):
