@@ -93,7 +93,8 @@ def test_a_pages_examples_run_and_write_what_plain_decoding_does(
 
     @cache
     def load_stand_in(name, **options):
-        return load(source, **options | {"device": "cpu", "kernel": "portable"})
+        kernel = "tuned" if options.get("weights") else "portable"
+        return load(source, **options | {"device": "cpu", "kernel": kernel})
 
     monkeypatch.setattr(sb, "load", load_stand_in)
     monkeypatch.chdir(tmp_path)

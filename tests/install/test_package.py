@@ -44,7 +44,8 @@ def installed(request, repository, tmp_path_factory):
 def test_every_file_is_installed(installed, repository):
     files = files_in(installed / "specbook")
     assert files == files_in(repository / "src/specbook")
-    data = {"heads/shipped/mtp.safetensors", "prompts/tasks.json", "teach/explorers/tree.js"}
+    head = "heads/shipped/SmolLM2-135M-Instruct/mtp.safetensors"
+    data = {head, "prompts/tasks.json", "teach/explorers/tree.js"}
     assert data <= files
 
 
