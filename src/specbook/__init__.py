@@ -40,9 +40,14 @@ from specbook.drafters.policy.by_load import DepthByLoad
 from specbook.drafters.policy.fallback import FallbackDrafter
 from specbook.drafters.recycling import RecyclingDrafter
 from specbook.drafters.suffix import SuffixDrafter
+from specbook.heads.block import BlockHead
+from specbook.heads.eagle3 import Eagle3Head
+from specbook.heads.medusa import MedusaHead
+from specbook.heads.mtp import MTPHead
 from specbook.models.load import load
 from specbook.models.table import TableModel
 from specbook.training.exit_adapter import train_exit_adapter
+from specbook.training.train_head import train_head
 from specbook.verify.chi_square import chi_square_test
 from specbook.verify.exactness import check_exact
 from specbook.version import __version__ as __version__
@@ -51,6 +56,7 @@ __all__ = [
     "ROOT",
     "Advice",
     "BlockDrafter",
+    "BlockHead",
     "Cache",
     "Chance",
     "CrossTokenizerDrafter",
@@ -58,6 +64,7 @@ __all__ = [
     "Draft",
     "Drafter",
     "Eagle3Drafter",
+    "Eagle3Head",
     "EarlyExitDrafter",
     "FallbackDrafter",
     "Feed",
@@ -66,7 +73,9 @@ __all__ = [
     "Layout",
     "Level",
     "MTPDrafter",
+    "MTPHead",
     "MedusaDrafter",
+    "MedusaHead",
     "Model",
     "ModelDrafter",
     "NGramDrafter",
@@ -99,4 +108,5 @@ __all__ = [
     "stream",
     "theory",
     "train_exit_adapter",
+    "train_head",
 ]

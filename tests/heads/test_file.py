@@ -53,6 +53,22 @@ def test_a_saved_head_comes_back_whole(kind, target, tmp_path):
     assert loaded.vocabulary.tolist() == [1, 5, 9]
 
 
+@every_head
+def test_in_8_bits_each_weight_is_within_half_a_step_of_its_row(kind, target, tmp_path):
+    head = random_head(kind, target)
+    matrices = {name: weight for name, weight in head.named_parameters() if weight.ndim == 2}
+    for matrix in matrices.values():
+        matrix[0] = 0
+        matrix[1] *= 1000  # One large row must not coarsen the others.
+    save_head(head, tmp_path / "head", bits=8)
+    stored = load_file(tmp_path / "head")
+    loaded = load_head(tmp_path / "head").state_dict()
+    for name, matrix in matrices.items():
+        assert stored[f"head.{name}"].dtype == torch.int8
+        step = matrix.abs().amax(1, keepdim=True) / 127
+        assert ((loaded[name] - matrix).abs() <= 0.501 * step).all()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 def test_its_target_is_recognised_under_any_name_and_precision(dtype, path, tiny_llama):
     target = sb.load(tiny_llama[0], device="cpu", dtype=dtype, kernel="portable")
@@ -97,8 +113,9 @@ def test_a_truncated_file_is_named_as_one(kept, path, target):
         (lambda path: path.unlink(), "no head file"),
         (lambda path: save_file({"x": torch.ones(1)}, path), "not a specbook head"),
         (lambda path: rewrite(path, specbook="checkpoint"), "a training checkpoint"),
-        (lambda path: rewrite(path, format_version=2), "format version 2"),
+        (lambda path: rewrite(path, format_version=3), "format version 3"),
         (lambda path: rewrite(path, {"head.down.weight": torch.ones(2)}), "misshapen"),
+        (lambda path: rewrite(path, {"scale.down.weight": torch.ones(2)}), "misshapen"),
         (lambda path: rewrite(path, {"head.mlp_gain": torch.ones(32) / 0}), "not finite"),
     ],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 from safetensors.torch import load_file, save_file
 
 import specbook as sb
@@ -18,6 +19,7 @@ from support import byte_tokenizer, random_head, saved, tiny_module
 THEIRS = Path(__file__).with_name("speculators")
 RECORDED = load_file(THEIRS / "recorded.safetensors")
 TOKENS = RECORDED["tokens"].tolist()
+PUBLISHED = ["normed", "default", "windowed", "yarn"]
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def edited(folder, settings=(), layer=(), tensors=(), flat=False):
     return folder
 
 
-@pytest.mark.parametrize("name", ["plain", "normed"])
+@pytest.mark.parametrize("name", ["plain", "normed", "default", "yarn"])
 def test_the_logits_are_those_of_speculators_own_model(name, target):
     drafter = sb.Eagle3Drafter.load(target, THEIRS / name, width=[8, 2])
     assert drafter.head.vocabulary.tolist() == RECORDED[f"{name}.vocabulary"].tolist()
@@ -61,6 +63,78 @@ def test_the_logits_are_those_of_speculators_own_model(name, target):
     assert [
         g for g, p in zip(first.guesses, first.parents, strict=True) if p == sb.ROOT
     ] == best.tolist()
+
+
+@pytest.mark.parametrize("kernel", ["tuned", "portable"])
+def test_a_window_hides_what_it_does_in_speculators(kernel):
+    """Only in the first step. Later, its trainer leaves a draft's own tokens out of the count."""
+    target = sb.load(THEIRS / "target", device="cpu", kernel=kernel)
+    drafter = sb.Eagle3Drafter.load(target, THEIRS / "windowed", width=[8])
+    wanted = RECORDED["windowed.logits"][0]
+    torch.testing.assert_close(logits_of(drafter.head, target)[0], wanted[:10], atol=1e-4, rtol=0)
+    result = sb.generate(
+        target, TOKENS[:6], drafter, eos_token_id=None, logits_processor=forcing(TOKENS[6])
+    )
+    best = drafter.head.vocabulary[wanted[5].topk(8).indices]
+    assert list(result.rounds[1].guesses) == best.tolist()
+
+
+def test_the_configuration_that_model_optimizer_writes_is_read(target, tmp_path):
+    """It adds YaRN under the older name, and leaves a null wherever it knows no value."""
+    nested = json.loads((THEIRS / "yarn" / "config.json").read_bytes())["transformer_layer_config"]
+    rope = nested.pop("rope_parameters")
+    config = nested | {
+        "architectures": ["LlamaForCausalLMEagle3"],
+        "draft_vocab_size": 20,
+        "rope_theta": rope.pop("rope_theta"),
+        "rope_scaling": rope,
+        "pretraining_tp": None,
+        "mlp_bias": None,
+        "fc_norm": True,
+        "eagle_config": {
+            "eagle_aux_hidden_state_layer_ids": [1, 2, 3],
+            "use_aux_hidden_state": True,
+            "use_input_layernorm_in_first_layer": True,
+            "use_last_layernorm": True,
+            "use_mtp_layernorm": False,
+            "next_layer_regular": True,
+            "parallel_draft_step": 1,
+        },
+    }
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    shutil.copy(THEIRS / "yarn" / "model.safetensors", tmp_path)
+    head = sb.Eagle3Drafter.load(target, tmp_path).head
+    wanted = RECORDED["yarn.logits"][:, :10]
+    torch.testing.assert_close(logits_of(head, target), wanted, atol=1e-4, rtol=0)
+
+
+def test_the_adapter_gives_the_taps_that_our_own_pass_does(target):
+    module = transformers.AutoModelForCausalLM.from_pretrained(THEIRS / "target")
+    adapted = sb.load(module, device="cpu")
+    head = sb.Eagle3Drafter.load(adapted, THEIRS / "normed").head
+    wanted = RECORDED["normed.logits"][:, :10]
+    torch.testing.assert_close(logits_of(head, adapted), wanted, atol=1e-4, rtol=0)
+    rounds = []
+    for model in (target, adapted):
+        drafter = sb.Eagle3Drafter(head, width=[9, 2])
+        result = sb.generate(model, TOKENS, drafter, max_new_tokens=12, eos_token_id=None)
+        rounds.append([(each.guesses, each.path) for each in result.rounds])
+    assert rounds[0] == rounds[1]
+    with pytest.raises(ValueError, match="no tap at 7"):
+        adapted.forward(TOKENS, taps=[7])
+
+
+def test_a_head_for_gemma_is_known_by_its_embeddings_though_gemma_scales_them(tmp_path):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 7, "head_dim": 4}
+    module = tiny_module("gemma3_text", **sizes)
+    embedding = module.get_input_embeddings().weight.detach().clone()
+    gemma = sb.load(module, device="cpu")
+    drafter = sb.Eagle3Drafter.load(
+        gemma, edited(tmp_path, tensors={"embed_tokens.weight": embedding})
+    )
+    result = sb.generate(gemma, TOKENS, drafter, max_new_tokens=8)
+    assert result.drafted > 0
+    assert result.tokens == sb.generate(gemma, TOKENS, max_new_tokens=8).tokens
 
 
 def forcing(token):
@@ -115,8 +189,8 @@ def test_another_way_to_write_the_same_head(changes, target, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"settings": {"fc_norm": True}}, "fc_norm"),
-        ({"settings": {"norm_output": True}}, "norm_output"),
+        ({"settings": {"fc_norm": True}}, "no 'fc_norm.0.weight'"),
+        ({"settings": {"eagle_config": {"parallel_draft_step": 2}}}, "parallel_draft_step"),
         ({"settings": {"target_hidden_size": 64}}, "target_hidden_size"),
         ({"settings": {"speculators_model_type": "dflash"}}, "dflash"),
         ({"settings": {"eagle_aux_hidden_state_layer_ids": [2, 16, 29]}}, "no tap at 16"),
@@ -125,8 +199,8 @@ def test_another_way_to_write_the_same_head(changes, target, tmp_path):
         ({"layer": {"intermediate_size": "24"}}, "intermediate_size"),
         ({"layer": {"model_type": "qwen3"}}, "qwen3"),
         ({"layer": {"attention_bias": True}}, "attention_bias"),
-        ({"layer": {"sliding_window": 4}}, "sliding_window"),
-        ({"layer": {"rope_parameters": {"rope_type": "yarn", "factor": 2.0}}}, "yarn"),
+        ({"layer": {"sliding_window": 0}}, "sliding_window"),
+        ({"layer": {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}}, "dynamic"),
         ({"layer": {"hidden_size": 64}}, "another target, with a width of 64"),
         ({"tensors": {"embed_tokens.weight": torch.ones(32, 16)}}, "tiny/target"),
         ({"tensors": {"fc.bias": torch.ones(16)}}, "fc.bias"),
@@ -138,10 +212,6 @@ def test_another_way_to_write_the_same_head(changes, target, tmp_path):
         ({"tensors": {"d2t": None, "t2d": torch.ones(32, dtype=torch.bool)}}, "no d2t"),
         ({"tensors": {"fc.weight": torch.ones(16, 48, dtype=torch.int8)}}, "quantised"),
         ({"settings": {"tapped_layer_ids": [1, 2, 3]}, "flat": True}, "tapped_layer_ids"),
-        (
-            {"layer": {"model_type": "qwen2", "sliding_window": 4, "use_sliding_window": True}},
-            "sliding_window",
-        ),
     ],
 )
 def test_what_cannot_be_served_is_refused_by_name(changes, named, target, tmp_path):
@@ -169,9 +239,9 @@ def test_a_model_is_not_taken_for_a_head(target):
         sb.Eagle3Drafter.load(target, THEIRS / "target")
 
 
-@pytest.mark.parametrize("source", ["ours", "ours, whole vocabulary", "normed"])
+@pytest.mark.parametrize("source", ["ours", "ours, whole vocabulary", *PUBLISHED])
 def test_an_exported_head_gives_the_same_logits(source, target, tmp_path):
-    if source == "normed":
+    if source in PUBLISHED:
         head = sb.Eagle3Drafter.load(target, THEIRS / source).head
     else:
         head = random_head("eagle3", target, [1, 4, 5, 30] if source == "ours" else None)

@@ -12,7 +12,8 @@ import specbook as sb
 from specbook.drafters.kinds import load_head
 from specbook.training.corpus import Corpus
 from specbook.training.run import accelerator_for
-from specbook.training.trainer import Settings, Trainer, new_head
+from specbook.training.settings import Settings
+from specbook.training.trainer import Trainer, new_head
 
 STORED = Path(__file__).parent / "version_1"
 PROMPTS = [[first, first + 1] for first in range(20)]

@@ -13,7 +13,8 @@ from specbook.training.corpus import Corpus
 from specbook.training.muon import orthogonalised
 from specbook.training.objective import agreement
 from specbook.training.run import accelerator_for, write_missing
-from specbook.training.trainer import Settings, Trainer, new_head
+from specbook.training.settings import Settings
+from specbook.training.trainer import Trainer, new_head
 from support import HEAD_DRAFTERS, every_head, random_head, saved, tiny_module
 
 PROMPTS = [[first, second] for first in range(16) for second in range(16)]

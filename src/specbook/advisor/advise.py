@@ -6,7 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from specbook.advisor.advice import Advice
-from specbook.advisor.candidates import free_candidates, model_candidates, own_candidate
+from specbook.advisor.candidates import (
+    free_candidates,
+    head_tree_candidates,
+    model_candidates,
+    own_candidate,
+)
 from specbook.advisor.findings import Confirmation, Prediction
 from specbook.advisor.forecast import (
     WORTHWHILE,
@@ -23,7 +28,7 @@ from specbook.api.prompt import Tools
 from specbook.core import Drafter, Model, Sampling
 from specbook.core.arguments import whole_number
 from specbook.drafters.head import HeadDrafter
-from specbook.drafters.kinds import KINDS, best_shipped_head, read_any_head
+from specbook.drafters.kinds import best_head, drafter_for, read_any_head
 from specbook.drafters.model import ModelDrafter
 from specbook.heads.head import Head
 from specbook.prompts.entries import Prompts, entries_in
@@ -62,7 +67,7 @@ def advise(
     Args:
         prompts: A file of prompts, or a list. Text is sent as a chat message if `target` can chat.
         draft: A draft model to consider. N-gram lookup always is.
-        head: A head, or its file. None considers the best shipped head, if it fits.
+        head: A head, or its file. None is the target's own MTP layer, or a head that ships for it.
         sample: The most prompts to measure, drawn at random. Half predict, and half confirm.
         progress: Called with a line of text as each step begins, as `print` can be.
         column: The field of the file that holds the prompts, if that is not plain.
@@ -98,6 +103,8 @@ def advise(
     candidates = list(free_candidates(work, heads, answers, curve))
     if draft:
         candidates += model_candidates(work, draft, answers, curves["draft"])
+    elif heads and head is None:
+        candidates += head_tree_candidates(work, heads, answers)
     for name, drafter in own.items():
         tell(f"Running {name} on those prompts ...")
         candidates.append(own_candidate(work, name, drafter, predicting, curve))
@@ -107,8 +114,8 @@ def advise(
     is_won = confirmations[-1].verdict == "on"
     deciding = confirmations[-1] if is_won else confirmations[0]
     family = {deciding.method}
-    if deciding.method == "auto":  # Under load, its draft model can go on alone.
-        family.add("model")
+    if deciding.method == "auto":  # Under load, its draft model or its head can go on alone.
+        family.add(heads.head_class.kind if heads and not draft else "model")
     return Advice(
         target=target.source or target.name,
         draft=(draft.source or draft.name) if draft else None,
@@ -216,10 +223,10 @@ def _sample_of(target: Model, entries: list[Entry], most: int) -> list[list[int]
 
 def _head_drafter(target: Model, head: str | Path | Head | None) -> HeadDrafter | None:
     if head is None:
-        return best_shipped_head(target)
+        return best_head(target)
     if not isinstance(head, str | Path | Head):
         raise ValueError(f"head must be a head's file, not {type(head).__name__}")
     head = head if isinstance(head, Head) else read_any_head(head, target)
-    drafter = KINDS[head.kind](head)
+    drafter = drafter_for(head)
     drafter.check(target)
     return drafter

@@ -14,12 +14,13 @@ from specbook.advisor.simulation import (
     simulate,
 )
 from specbook.advisor.trials import Workload
+from specbook.backends.backend import backend_of
 from specbook.core import Drafter, Model
 from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.ngram import NGramDrafter
-from specbook.drafters.policy.auto import auto_drafter
+from specbook.drafters.policy.auto import auto_drafter, timed_head
 from specbook.drafters.policy.by_seed import BySeed
 from specbook.timing.clock import timed
 from specbook.timing.passes import along
@@ -36,7 +37,15 @@ def free_candidates(
         if heads and (heads.head.guesses_any_depth or k <= heads.head.depth):
             drafter = heads.with_settings(k)
             simulate(work.target, drafter, answers[0], work.limit)  # A warm-up.
-            yield _simulated(work, heads.head.kind, drafter, answers, shared_cost=curve)
+            yield _simulated(work, heads.head_class.kind, drafter, answers, shared_cost=curve)
+
+
+def head_tree_candidates(
+    work: Workload, heads: HeadDrafter, answers: Sequence[Transcript]
+) -> Iterator[Candidate]:
+    """What `auto_drafter` makes of a head where trees are cheap. No chain does as well there."""
+    if backend_of(work.target).checks_cheaply and work.target.reads_trees:
+        yield _simulated(work, "auto", timed_head(heads, work.target), answers)
 
 
 def model_candidates(

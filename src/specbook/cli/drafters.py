@@ -67,12 +67,12 @@ class Choice:
         """Whether its draft model, if it has one, must have the target's tokenizer."""
         return any(method.uses_draft and method.shares_ids for method, _ in self.parts)
 
-    def head_target(self) -> str | None:
-        """The Hub id of the target that its head was trained for, if it has to have one."""
+    def head_targets(self) -> list[list[str]]:
+        """For each head that it has to have, the Hub ids of the targets that the head serves."""
         if self.optional:
-            return None
-        targets = (method.usual_target(settings) for method, settings in self.parts)
-        return next(filter(None, targets), None)
+            return []
+        targets = [method.usual_targets(settings) for method, settings in self.parts]
+        return [names for names in targets if names]
 
     def build(self, target: Model, draft: Model | None) -> Drafter:
         drafters = [method.build(target, draft, settings) for method, settings in self.parts]

@@ -45,8 +45,8 @@ class Method:
     def build(self, target: Model, draft: Model | None, settings: Settings) -> Drafter:
         return self.make(**settings)
 
-    def usual_target(self, settings: Settings) -> str | None:
-        """The Hub id of the target that it belongs to, if it belongs to one."""
+    def usual_targets(self, settings: Settings) -> list[str] | None:
+        """The Hub ids of the targets that it can serve. None if it serves any."""
         return None
 
 
@@ -88,7 +88,7 @@ class EarlyExitMethod(Method):
 
 
 class HeadMethod(Method):
-    """A trained head: the one at `path`, or else the one that ships for the target."""
+    """A trained head: the one at `path`, or else the target's usual one."""
 
     def __init__(self, drafter: type[HeadDrafter[Any]]) -> None:
         super().__init__(drafter.load, (*TREE_SETTINGS, "path"))
@@ -97,26 +97,28 @@ class HeadMethod(Method):
     def check(self, settings: Settings) -> None:
         if self._is_published(settings):  # Without its target, it cannot be read.
             return
-        head = read_head(self._file(settings), self.drafter.head_class)
+        head = read_head(self._files(settings)[0], self.drafter.head_class)
         self.drafter(head, **{name: value for name, value in settings.items() if name != "path"})
 
     def build(self, target: Model, draft: Model | None, settings: Settings) -> Drafter:
         return self.make(target, **settings)
 
-    def usual_target(self, settings: Settings) -> str | None:
+    def usual_targets(self, settings: Settings) -> list[str] | None:
         if self._is_published(settings):
             raise ValueError(f"say which model {settings['path']} is for, with --target")
-        name = target_in(self._file(settings)).name
-        if "/" not in name:  # Of a folder, only the last name is recorded.
-            raise ValueError(f"the head is for {name}: say where that is with --target")
-        return name
+        names = [target_in(file).name for file in self._files(settings)]
+        if "/" not in names[0]:  # Of a folder, only the last name is recorded.
+            raise ValueError(f"the head is for {names[0]}: say where that is with --target")
+        return names
 
     def _is_published(self, settings: Settings) -> bool:
         reads_published = self.drafter is Eagle3Drafter
         return reads_published and "path" in settings and is_published(settings["path"])
 
-    def _file(self, settings: Settings) -> Any:
-        return settings.get("path", shipped_paths(self.drafter.head_class.kind)[0])
+    def _files(self, settings: Settings) -> list[Any]:
+        if "path" in settings:
+            return [settings["path"]]
+        return shipped_paths(self.drafter.head_class.kind)
 
 
 METHODS: dict[str, Method] = {

@@ -48,10 +48,9 @@ def fill_in_defaults(
     """Check the shared options, and take those that were left out from the profile."""
     if options.k is not None:
         whole_number("--k", options.k, at_least=0)
-    if options.target is None:
-        targets = (choice.head_target() for choice in choices.values())
-        options.target = next(filter(None, targets), None)
     profile = choose_profile()
+    if options.target is None:
+        options.target = _target_of_heads(choices.values(), profile.target.id)
     if profile.notice and None in (options.target, options.max_new_tokens):
         say(profile.notice)
     if options.target is None:
@@ -62,6 +61,15 @@ def fill_in_defaults(
     if options.max_new_tokens is None:
         options.max_new_tokens = profile.max_new_tokens
     whole_number("--max-new-tokens", options.max_new_tokens, at_least=fewest_tokens)
+
+
+def _target_of_heads(choices: Iterable[Choice], usual: str) -> str | None:
+    """A target that all the heads among `choices` serve. None if the `usual` one will do."""
+    served = [names for choice in choices for names in choice.head_targets()]
+    if all(usual in names for names in served):
+        return None
+    shared = [name for name in served[0] if all(name in names for names in served)]
+    return (shared or served[0])[0]
 
 
 def refuse_options(options: argparse.Namespace, mode: str, names: Iterable[str]) -> None:

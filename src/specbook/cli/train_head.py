@@ -1,28 +1,21 @@
 """Train a draft head for a target. Run the same command again to resume."""
 
 import argparse
-import os
 import shlex
-from dataclasses import fields
 from pathlib import Path
 
-import torch
+from torch import distributed
 
 from specbook.api.view import printable
-from specbook.cli.chat_options import add_chat_arguments, chat_options
+from specbook.backends.quantised import ROUNDINGS
+from specbook.cli.chat_options import CHAT_OPTIONS, add_chat_arguments, chat_options
 from specbook.cli.pair import add_placement_arguments, say
-from specbook.core.arguments import real_number, whole_number
 from specbook.drafters.kinds import KINDS
-from specbook.heads.file import save_head
-from specbook.models.load import load
-from specbook.models.placement import choose_device
+from specbook.heads.file import BITS
 from specbook.profiles import SMALL
-from specbook.prompts.entries import entries_in
-from specbook.timing import machine
-from specbook.training.corpus import Corpus
 from specbook.training.objective import Agreement
-from specbook.training.run import accelerator_for, train_to_the_end, write_missing
-from specbook.training.trainer import Settings, Trainer, check_checkpoint, new_head
+from specbook.training.settings import Settings
+from specbook.training.train_head import SAVE_EVERY, USUAL_TOKENS, train_head
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,10 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--target", default=SMALL.id, help="a Hub id or a folder (default: %(default)s)")
     add("--kind", choices=KINDS, default=usual.kind, help="(default: %(default)s)")
     add("--out", metavar="FILE", help="where the head goes (default: KIND.safetensors)")
-    add("--save-every", type=float, default=30, help="seconds between checkpoints (default: 30)")
+    add("--bits", type=int, choices=BITS, default=16, help="for a stored weight (default: 16)")
+    between = "seconds between checkpoints (default: %(default)s)"
+    add("--save-every", type=float, default=SAVE_EVERY, help=between)
 
     add = parser.add_argument_group("texts").add_argument
-    add("--tokens", type=int, default=200_000, help="how many to write (default: %(default)s)")
+    add("--tokens", type=int, default=USUAL_TOKENS, help="to write (default: %(default)s)")
     add("--prompts", metavar="FILE", help="text, JSON or CSV (default: it writes its own)")
     add("--column", metavar="NAME", help="the prompts' field in that file, if it is not plain")
     add("--data", metavar="FOLDER", help="where texts are kept (default: head-data, beside --out)")
@@ -56,85 +51,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             default=getattr(usual, name),
             help=f"{meaning} (default: %(default)s)",
         )
+    add("--attention-heads", type=int, help="in its layer (default: they fill the target's width)")
+    add("--mlp-width", type=int, help="in its layer (default: 8 / 3 of the target's width)")
+    add("--state-weight", type=float, help="of the loss on states (default: 3)")
     add_chat_arguments(parser)
-    add_placement_arguments(parser.add_argument_group("the target"))
+
+    target = parser.add_argument_group("the target")
+    add_placement_arguments(target)
+    target.add_argument("--weights", choices=ROUNDINGS, help="round them, to write texts sooner")
 
 
 def run(options: argparse.Namespace) -> int:
-    chosen = {field.name: getattr(options, field.name) for field in fields(Settings)}
-    settings = Settings(**chosen)
-    for name in ("tokens", "length", "rows"):
-        if getattr(options, name) is not None:
-            whole_number(_flag(name), getattr(options, name), at_least=1)
-    real_number("--save-every", options.save_every)
-    out, checkpoint, data = places(options)
-    keywords = chat_options(options)
-    entries = None
-    if options.prompts:
-        entries = entries_in(options.prompts, options.column, **keywords)
+    not_as_given = ("command", "out", *CHAT_OPTIONS)
+    keywords = {name: value for name, value in vars(options).items() if name not in not_as_given}
+    keywords |= chat_options(options)
+    out = options.out or f"{options.kind}.safetensors"
+    head = train_head(out=out, progress=say, notes={"command": command_of(options)}, **keywords)
 
-    device = choose_device(options.device)
-    accelerator = accelerator_for(device)
-    if accelerator.num_processes > 1:
-        device = accelerator.device
-
-    def tell(message: str) -> None:
-        if accelerator.is_main_process:
-            say(message)
-
-    tell(f"Loading {options.target} ...")
-    target = load(options.target, device=device, dtype=options.dtype, kernel=options.kernel)
-
-    prompts = None
-    if entries:
-        prompts = [entry.as_request(target) for entry in entries]
-    corpus = Corpus(
-        target,
-        data,
-        options.tokens,
-        prompts,
-        length=options.length,
-        rows=options.rows,
-        seed=options.seed,
-        with_taps=settings.head_class.reads_taps,
-        **keywords,
-    )
-    settings.check_length(corpus.recipe.length)
-    settings.head_class.untrained(target, torch.arange(1), settings.depth)  # It may be refused.
-    if checkpoint.exists():  # Before the writing, which may take hours.
-        check_checkpoint(checkpoint, corpus, settings)
-    write_missing(corpus, accelerator, tell)
-    trainer = Trainer(new_head(corpus, settings), corpus, settings, accelerator)
-    head = train_to_the_end(trainer, checkpoint, options.save_every, tell)
-
-    if accelerator.is_main_process:
-        head.record |= {"command": command_of(options), "hardware": machine.hardware(target.device)}
-        save_head(head, out)
-        checkpoint.unlink()
+    is_shared = distributed.is_available() and distributed.is_initialized()
+    if not is_shared or distributed.get_rank() == 0:
         score = Agreement(**head.record["held_out"])
         print(f"Held-out acceptance by depth: {score}, from {score.examined[0]:,} drafts")
         print(printable(f"Saved {out}: {head.parameter_count / 1e6:.1f}M parameters."))
-        print(printable(f"The texts in {data} can be deleted, or kept for another head."))
-    accelerator.end_training()
+    if is_shared:
+        distributed.destroy_process_group()
     return 0
-
-
-def places(options: argparse.Namespace) -> tuple[Path, Path, Path]:
-    """The head's file, its checkpoint and the folder of texts, checked before any long work."""
-    out = Path(options.out or f"{options.kind}.safetensors").expanduser()
-    if out.is_dir() or not _is_writable_folder(out.parent):
-        raise ValueError(f"--out cannot write to {out}: name a file in a folder that exists")
-    checkpoint = out.with_name(f"{out.name}.checkpoint")
-    if out.exists():
-        raise ValueError(f"--out {out} already exists: move it, or name another file")
-    data = Path(options.data).expanduser() if options.data else out.with_name("head-data")
-    if data.exists() and not _is_writable_folder(data):
-        raise ValueError(f"--data {data} is not a folder that can be written to")
-    return out, checkpoint, data
-
-
-def _is_writable_folder(path: Path) -> bool:
-    return path.is_dir() and os.access(path, os.W_OK)
 
 
 def command_of(options: argparse.Namespace) -> str:

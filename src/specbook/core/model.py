@@ -99,7 +99,7 @@ class Model(ABC):
         """One pass over several rows of `cache`, each with its own feed, keyed by row."""
         inputs = {row: self._input_of(feed, cache, row) for row, feed in feeds.items()}
 
-        # Only our own pass takes these two options, so they are given only when they are wanted.
+        # Not every model takes these two options, so they are given only when they are wanted.
         options: dict[str, Hashable] = {}
         first_feed = next(iter(feeds.values()))
         if first_feed.taps:
@@ -153,12 +153,20 @@ class Model(ABC):
             return False
         return True
 
+    def layers_to_tap(self) -> int:
+        """How many layers it has. Raises a `ValueError` if a pass cannot return their inputs."""
+        raise ValueError(
+            f"an EAGLE-3 head reads the middle of its target, which {self.name} cannot show"
+        )
+
     def check_taps(self, taps: Sequence[int]) -> None:
         """Raise a `ValueError` unless a pass can return the states that enter these layers."""
-        raise ValueError(
-            "an EAGLE-3 head reads the middle of its target, which only our own pass can show, "
-            f"and {self.name} does not run on it"
-        )
+        layers = self.layers_to_tap()
+        for tap in taps:
+            if not 0 <= tap <= layers:
+                raise ValueError(f"{self.name} has {layers} layers, so no tap at {tap}")
+        if list(taps) != sorted(taps):
+            raise ValueError(f"taps must be in rising order, not {list(taps)}")
 
     @property
     def shortest_window(self) -> float:

@@ -51,7 +51,7 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
         min_confidence: float | None = None,
     ) -> None:
         kind = self.head_class.kind
-        if not isinstance(head, self.head_class):
+        if not isinstance(head, Head) or head.package_kind() != kind:
             given = f"a {head.kind} head" if isinstance(head, Head) else type(head).__name__
             name = type(self).__name__
             raise ValueError(f"head must be a {kind} head for {name}.load(...), not {given}")
@@ -68,13 +68,17 @@ class HeadDrafter(GrowingDrafter, Generic[H]):
 
     @classmethod
     def load(cls, target: Model, path: str | Path | None = None, **settings: Any) -> Self:
-        """The head at `path`, checked against `target`. None is the one that ships for it."""
+        """The head at `path`, checked against `target`. None is its `usual_head`."""
         require_model("target", target)
-        if path is None:
-            path = shipped_for(target, cls.head_class.kind)
-        drafter = cls(cls.read_head(target, path), **settings)
+        head = cls.usual_head(target) if path is None else cls.read_head(target, path)
+        drafter = cls(head, **settings)
         drafter.check(target)
         return drafter
+
+    @classmethod
+    def usual_head(cls, target: Model) -> Any:
+        """The head that comes with the package for `target`."""
+        return cls.read_head(target, shipped_for(target, cls.head_class.kind))
 
     @classmethod
     def read_head(cls, target: Model, path: str | Path) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from specbook.core import Input, Level, Row, Scorer, as_chain
+from specbook.core import Input, Level, Model, Row, Scorer, as_chain
 from specbook.drafters.head import HeadDrafter
 from specbook.heads.file import H
-from specbook.heads.mtp import MTPHead
+from specbook.heads.mtp import MTPHead, SteppingHead
 
 
 class SteppingDrafter(HeadDrafter[H]):
@@ -52,3 +52,17 @@ class SteppingDrafter(HeadDrafter[H]):
 class MTPDrafter(SteppingDrafter[MTPHead]):
     __doc__ = HeadDrafter.__doc__
     head_class = MTPHead
+
+    @classmethod
+    def usual_head(cls, target: Model) -> SteppingHead:
+        """The MTP layer that `target` was released with, or else the head that ships for it."""
+        return native_head(target) or super().usual_head(target)
+
+
+def native_head(target: Model) -> SteppingHead | None:
+    """The MTP layer in the files of `target`, if they have one."""
+    if not hasattr(target, "module"):  # Every family that has one runs in `transformers`.
+        return None
+    from specbook.heads.native import read_native  # Late, because it imports `transformers`.
+
+    return read_native(target)  # type: ignore[arg-type]

@@ -13,10 +13,12 @@ from specbook.heads.rollout import GrowingCache, rollout_layout
 
 
 class BlockHead(DecoderHead):
+    """A `DecoderHead` with a matrix for each later depth, which makes its blank."""
+
     kind = "block"
 
-    def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:
-        super().__init__(identity, vocabulary, depth)
+    def __init__(self, identity: Identity, vocabulary: Tensor, depth: int, **sizes: int) -> None:
+        super().__init__(identity, vocabulary, depth, **sizes)
         width = identity.width
         self.blank_makers = nn.ModuleList(linear(width, width) for _ in range(depth - 1))
 

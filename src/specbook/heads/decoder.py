@@ -2,12 +2,13 @@
 
 import math
 from abc import abstractmethod
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from specbook.backends.block import Block, RMSNorm
-from specbook.core import Cache, Layout, as_chain
+from specbook.core import Cache, Layout, Model, as_chain
 from specbook.heads.head import EPSILON, Head, Norm, linear
 from specbook.heads.identity import Identity
 
@@ -40,24 +41,76 @@ class AttendingHead(Head):
             return self.decode(x[None], layout, cache)[0]
 
 
-class DecoderHead(AttendingHead):
-    """Projects the two vectors into one, and passes that through a decoder block."""
+class OneBlockHead(AttendingHead):
+    """A head whose layer is chapter 2's `Block`.
 
-    def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:
+    Attributes:
+        frequencies: [head_size / 2], how far each pair of an attention head turns for a position.
+    """
+
+    takes_sizes = True
+
+    frequencies: Tensor
+    kept_block: Block | None = None
+
+    @abstractmethod
+    def new_block(self) -> Block:
+        """Its weights as they are now, in a `Block`."""
+
+    def run_block(
+        self, x: Tensor, layout: Layout, cache: Cache, attention_input: Tensor | None = None
+    ) -> Tensor:
+        """Update the states `x` [rows, tokens, width]. `Block` explains `attention_input`."""
+        block = self.kept_block or self.new_block()
+        if self.window is not None and self.window < layout.span:
+            layout = layout.within(self.window)
+        return self.backend.run_blocks([block], x, self.frequencies, layout, cache, attention_input)
+
+    def for_drafting(self, target: Model) -> tuple[Self, nn.Module]:
+        head, output = super().for_drafting(target)
+        # Made once, because the tuned kernel prepares each block that is new to it.
+        head.kept_block = head.new_block()
+        return head, output
+
+
+class DecoderHead(OneBlockHead):
+    """Projects the two vectors into one, and passes that through a decoder block.
+
+    Args:
+        attention_heads: None is as many as fill the target's width.
+        mlp_width: None is 8 / 3 of the target's width, as in Llama.
+    """
+
+    def __init__(
+        self,
+        identity: Identity,
+        vocabulary: Tensor,
+        depth: int,
+        attention_heads: int | None = None,
+        mlp_width: int | None = None,
+    ) -> None:
         super().__init__(identity, vocabulary, depth)
         width = identity.width
-        inner = 8 * width // 3
         self.head_size = math.gcd(width, HEAD_SIZE)
+        self.heads = attention_heads or width // self.head_size
+        inner = mlp_width or 8 * width // 3
+        sizes = {"attention_heads": attention_heads, "mlp_width": mlp_width}
+        self.sizes = {name: size for name, size in sizes.items() if size}
+
         self.embedding_norm = Norm(width)
         self.hidden_norm = Norm(width)
         self.projection = linear(2 * width, width)
 
         self.attention_gain = nn.Parameter(torch.ones(width))
-        self.qkv = linear(width, 3 * width)
-        self.attention_out = linear(width, width)
+        self.qkv = linear(width, 3 * self.heads * self.head_size)
+        self.attention_out = linear(self.heads * self.head_size, width)
         self.mlp_gain = nn.Parameter(torch.ones(width))
         self.gate_up = linear(width, 2 * inner)
         self.down = linear(inner, width)
+
+        exponents = torch.arange(0, self.head_size, 2) / self.head_size
+        frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
+        self.register_buffer("frequencies", frequencies, persistent=False)
 
     def join(self, hidden: Tensor, following: Tensor) -> Tensor:
         """One vector [..., width] from a state and the embedding of the token after it."""
@@ -65,12 +118,14 @@ class DecoderHead(AttendingHead):
         return self.projection(pair).to(pair.dtype)
 
     def decode(self, x: Tensor, layout: Layout, cache: Cache) -> Tensor:
-        """From joined vectors [rows, tokens, width] to guessed states, by chapter 2's block."""
-        heads = x.shape[-1] // self.head_size
-        block = Block(
+        """From joined vectors [rows, tokens, width] to guessed states of the same shape."""
+        return self.output_norm(self.run_block(x, layout, cache))
+
+    def new_block(self) -> Block:
+        return Block(
             layer=0,
-            heads=heads,
-            kv_heads=heads,
+            heads=self.heads,
+            kv_heads=self.heads,
             attention_norm=RMSNorm(self.attention_gain, EPSILON),
             qkv=self.qkv,
             attention_out=self.attention_out,
@@ -78,7 +133,6 @@ class DecoderHead(AttendingHead):
             gate_up=self.gate_up,
             down=self.down,
         )
-        exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
-        frequencies = torch.exp(-math.log(ROPE_BASE) * exponents)
-        x = self.backend.run_blocks([block], x, frequencies, layout, cache)
-        return self.output_norm(x)
+
+    def facts(self) -> dict[str, Any]:
+        return super().facts() | {"sizes": self.sizes}

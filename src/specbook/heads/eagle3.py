@@ -8,7 +8,6 @@ that vector: it stands beside it, where only attention can read it.
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
@@ -16,14 +15,13 @@ from torch import Tensor, nn
 
 from specbook.backends.block import Block, RMSNorm
 from specbook.core import Cache, Layout, Model
-from specbook.heads.decoder import HEAD_SIZE
+from specbook.heads.decoder import HEAD_SIZE, OneBlockHead
 from specbook.heads.head import Norm, linear
 from specbook.heads.identity import Identity
 from specbook.heads.mtp import SteppingHead
 from specbook.heads.texts import Texts
 from specbook.heads.warm_start import warm_start
-from specbook.models.families import rope_frequencies
-from specbook.models.llama import usual_taps
+from specbook.models.families import rotary
 
 ROPE_BASE = 1e10
 """So large that most pairs of a head hardly turn. Those can match tokens at any distance."""
@@ -38,6 +36,9 @@ class Wiring:
         inner: The width inside its MLP.
         rope: Its rotary positions, as the `rope_parameters` of a `transformers` configuration.
         norm_before_fusion: The taps go through a norm, together, before they are fused.
+        norm_each_tap: Each tap goes through a norm of its own before they are fused.
+        norm_output: The next step reads a state after its last norm, as in EAGLE 3.1.
+        window: How many positions attention sees. None is all of them.
         norm_before_residual: Attention's output is added to the fused vector after its norm.
         own_output: It brings an output layer, where ours borrow the target's.
     """
@@ -50,26 +51,48 @@ class Wiring:
     rope: dict[str, Any]
     epsilon: float = 1e-6
     norm_before_fusion: bool = False
+    norm_each_tap: bool = False
+    norm_output: bool = False
+    window: int | None = None
     norm_before_residual: bool = False
     own_output: bool = False
 
 
-def usual_wiring(width: int, taps: Sequence[int]) -> Wiring:
-    """How we wire the heads that we train."""
+def usual_taps(target: Model) -> tuple[int, ...]:
+    """The early, middle and late layers that serving engines tap unless told otherwise."""
+    layers = target.layers_to_tap()
+    taps = [min(max(layer, 0), layers - 1) for layer in (2, layers // 2, layers - 3)]
+    return tuple(sorted(taps))
+
+
+def usual_wiring(
+    width: int,
+    taps: Sequence[int],
+    attention_heads: int | None = None,
+    mlp_width: int | None = None,
+) -> Wiring:
+    """How we wire the heads that we train. With no sizes, the layer is as large as a Llama's."""
     head_size = math.gcd(width, HEAD_SIZE)
     if head_size == 1:
         raise ValueError(f"rotary positions turn pairs, so a width of {width} cannot carry a head")
+    heads = attention_heads or width // head_size
+    # Engines insist on the first of these, and the warm start on the second.
+    if width % heads or heads * head_size > width:
+        raise ValueError(
+            f"attention_heads must divide the target's width of {width} and be at most "
+            f"{width // head_size}, not {heads}"
+        )
     return Wiring(
         taps=list(taps),
-        heads=width // head_size,
-        kv_heads=width // head_size,
+        heads=heads,
+        kv_heads=heads,
         head_size=head_size,
-        inner=math.ceil(8 * width / 3 / head_size) * head_size,
+        inner=mlp_width or math.ceil(8 * width / 3 / head_size) * head_size,
         rope={"rope_type": "default", "rope_theta": ROPE_BASE},
     )
 
 
-class Eagle3Head(SteppingHead):
+class Eagle3Head(SteppingHead, OneBlockHead):
     """`tap_scale` [taps * width] evens out the taps, in which a few numbers dwarf the rest."""
 
     kind = "eagle3"
@@ -78,12 +101,12 @@ class Eagle3Head(SteppingHead):
     samples_vocabulary = True
 
     tap_scale: Tensor
-    frequencies: Tensor
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int, wiring: Wiring) -> None:
         super().__init__(identity, vocabulary, depth)
         self.wiring = wiring
         self.taps = tuple(wiring.taps)
+        self.window = wiring.window
         width = identity.width
         head_size = wiring.head_size
 
@@ -100,14 +123,15 @@ class Eagle3Head(SteppingHead):
         self.down = linear(wiring.inner, width)
         self.own_output = linear(width, len(vocabulary)) if wiring.own_output else None
 
-        config = SimpleNamespace(rope_parameters=wiring.rope, head_dim=head_size)
         with torch.device("cpu"):  # No file holds these, so they must be real from the start.
-            self.register_buffer("frequencies", rope_frequencies(config), persistent=False)
+            frequencies, _ = rotary(wiring.rope, head_size)
+        self.register_buffer("frequencies", frequencies, persistent=False)
 
     @classmethod
-    def untrained(cls, target: Model, vocabulary: Tensor, depth: int) -> Self:
+    def untrained(cls, target: Model, vocabulary: Tensor, depth: int, **sizes: int) -> Self:
         identity = Identity.of(target)
-        return cls(identity, vocabulary, depth, usual_wiring(identity.width, usual_taps(target)))
+        wiring = usual_wiring(identity.width, usual_taps(target), **sizes)
+        return cls(identity, vocabulary, depth, wiring)
 
     @classmethod
     def from_facts(cls, identity: Identity, vocabulary: Tensor, facts: dict[str, Any]) -> Self:
@@ -119,8 +143,12 @@ class Eagle3Head(SteppingHead):
     def fuse(self, states: Tensor) -> Tensor:
         """From the target's taps [..., taps * width] to one vector [..., width]."""
         taps = states.to(self.tap_scale.dtype)
-        if self.wiring.norm_before_fusion:  # Then `tap_scale` is that norm's gain.
-            taps = nn.functional.rms_norm(taps, taps.shape[-1:], eps=self.wiring.epsilon)
+        if self.wiring.norm_before_fusion or self.wiring.norm_each_tap:
+            # Then `tap_scale` holds the gains of those norms.
+            norms = len(self.taps) if self.wiring.norm_each_tap else 1
+            parts = taps.unflatten(-1, (norms, -1))
+            parts = nn.functional.rms_norm(parts, parts.shape[-1:], eps=self.wiring.epsilon)
+            taps = parts.flatten(-2)
         return self.fusion(taps * self.tap_scale).to(taps.dtype)
 
     def join(self, hidden: Tensor, following: Tensor) -> Tensor:
@@ -133,9 +161,12 @@ class Eagle3Head(SteppingHead):
         normed_state = self.fused_norm(state)
         attention_input = torch.cat([self.embedding_norm(embedded), normed_state], dim=-1)
         residual = normed_state if self.wiring.norm_before_residual else state
+        states = self.run_block(residual, layout, cache, attention_input)
+        return self.output_norm(states) if self.wiring.norm_output else states
 
+    def new_block(self) -> Block:
         mlp_norm = RMSNorm(self.mlp_norm.gain, self.wiring.epsilon)
-        block = Block(
+        return Block(
             layer=0,
             heads=self.wiring.heads,
             kv_heads=self.wiring.kv_heads,
@@ -146,13 +177,10 @@ class Eagle3Head(SteppingHead):
             gate_up=self.gate_up,
             down=self.down,
         )
-        return self.backend.run_blocks(
-            [block], residual, self.frequencies, layout, cache, attention_input
-        )
 
     def finish(self, states: Tensor) -> Tensor:
-        """The next step reads a state as it is. Only the output layer wants it normed."""
-        return self.output_norm(states)
+        """The output layer wants a state normed, whether or not the next step does."""
+        return states if self.wiring.norm_output else self.output_norm(states)
 
     def output_layer(self, target: Model) -> nn.Module:
         return self.own_output or super().output_layer(target)

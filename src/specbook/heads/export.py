@@ -15,8 +15,7 @@ from specbook.files import last_name, write_whole
 from specbook.heads.eagle3 import Eagle3Head
 from specbook.heads.head import Head
 from specbook.heads.identity import Identity
-from specbook.heads.published import IDENTITY, NAMES
-from specbook.models.llama import Llama
+from specbook.heads.published import IDENTITY, NAMES, qkv_factors
 
 
 def check_exportable(head: Head) -> Eagle3Head:
@@ -24,6 +23,8 @@ def check_exportable(head: Head) -> Eagle3Head:
         raise ValueError(
             f"no engine loads a {head.kind} head of ours: train one with --kind eagle3"
         )
+    if not head.is_ours():
+        raise ValueError(f"no engine has the code of your class {type(head).__name__}")
     return head
 
 
@@ -40,8 +41,7 @@ def export_head(head: Head, target: Model, folder: Path, dtype: torch.dtype) -> 
     head.identity.require(Identity.of(target), "the head")
     check_folder(folder)
     target.check_taps(head.taps)
-    assert isinstance(target, Llama)
-    config = _config(head, len(target.blocks), target.context_length)
+    config = _config(head, target.layers_to_tap(), target.context_length)
     config["dtype"] = str(dtype).removeprefix("torch.")
     config["torch_dtype"] = config["dtype"]  # Where transformers 4 looks for it.
     tensors = {}
@@ -74,8 +74,12 @@ def _weights(head: Eagle3Head, target: Model) -> dict[str, Tensor]:
     ours = head.state_dict()
     weights = {}
     ours["output_norm.gain"] = head.output_norm.gain * head.output_norm.scale
+    ours["qkv.weight"] = head.qkv.weight / qkv_factors(wiring).to(head.qkv.weight.device)
     if wiring.norm_before_fusion:
         weights["input_norm"] = head.tap_scale
+    elif wiring.norm_each_tap:
+        for tap, gain in enumerate(head.tap_scale.chunk(len(head.taps))):
+            weights[f"fc_norm.{tap}"] = gain
     else:
         ours["fusion.weight"] = head.fusion.weight * head.tap_scale
     kv_rows = wiring.kv_heads * wiring.head_size
@@ -86,7 +90,7 @@ def _weights(head: Eagle3Head, target: Model) -> dict[str, Tensor]:
         else:
             parts = ours[name].chunk(len(theirs))
         weights.update(zip(theirs, parts, strict=True))
-    weights["lm_head"] = head.output_layer(target).get_parameter("weight")
+    weights["lm_head"] = next(head.output_layer(target).parameters())
     return weights
 
 
@@ -112,6 +116,13 @@ def _config(head: Eagle3Head, target_layers: int, context_length: int) -> dict[s
         "norm_before_fc": wiring.norm_before_fusion,
         "norm_before_residual": wiring.norm_before_residual,
     }
+    if wiring.norm_each_tap:
+        config["fc_norm"] = True
+    if wiring.norm_output:
+        config["norm_output"] = True
+    if wiring.window:
+        config["sliding_window"] = wiring.window
+        config["layer_types"] = ["sliding_attention"]
     if wiring.taps != [2, target_layers // 2, target_layers - 3]:
         config["eagle_aux_hidden_state_layer_ids"] = wiring.taps
         config["eagle_config"] = {"eagle_aux_hidden_state_layer_ids": [n - 1 for n in wiring.taps]}

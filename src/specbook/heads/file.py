@@ -1,26 +1,42 @@
-"""A trained head as a file: float16 weights, its target's identity, and how it was made."""
+"""A trained head as a file: its weights, its target's identity, and how it was made."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
 
 from specbook.core import Model
-from specbook.heads.head import Head
+from specbook.heads.head import OWN_CLASSES, Head
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, prefixed, tensors_under, write_file
 
 H = TypeVar("H", bound=Head)
 
+BITS = (16, 8)
 SHIPPED = Path(__file__).with_name("shipped")
 """The heads that come with the package: a folder for each target, and a file for each kind."""
 
 
-def save_head(head: Head, path: str | Path) -> None:
+def save_head(head: Head, path: str | Path, bits: int = 16) -> None:
+    """With 8 `bits`, each row of a matrix is stored as whole numbers and one scale."""
+    weights = head.state_dict()
+    scales = {}
+    for name, parameter in head.named_parameters(remove_duplicate=False):
+        if bits == 8 and parameter.ndim == 2:
+            weights[name], scales[name] = _in_8_bits(parameter.detach())
+        else:
+            weights[name] = parameter.half()
     tensors, facts = head.identity.stored()
-    weights = {name: parameter.half() for name, parameter in head.named_parameters()}
-    tensors |= prefixed("head.", head.state_dict() | weights)
+    tensors |= prefixed("head.", weights) | prefixed("scale.", scales)
     write_file(Path(path).expanduser(), "head", tensors, facts | head.facts())
+
+
+def _in_8_bits(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Whole numbers [rows, columns] and scales [rows, 1], whose product is close to `matrix`."""
+    scales = matrix.abs().amax(dim=1, keepdim=True).float() / 127
+    whole_numbers = (matrix / scales.clamp(min=1e-30)).round()
+    return whole_numbers.to(torch.int8), scales
 
 
 def kind_in(path: str | Path) -> str:
@@ -43,21 +59,41 @@ def read_head(path: str | Path, head_class: type[H]) -> H:
             raise ValueError(f"{path} holds a {facts['kind']} head, not a {head_class.kind} head")
         identity = Identity.read(file, facts)
         weights = tensors_under(file, "head.")
-        with torch.device("meta"):  # Random first weights would disturb the global generator.
+        for name, scales in tensors_under(file, "scale.").items():
+            if scales.shape != (len(weights[name]), 1):
+                raise ValueError(f"{path} is damaged: the scales of {name} are misshapen")
+            weights[name] = weights[name] * scales
+        if "class" in facts:
+            head_class = _own_class(facts["class"], path)
+        with torch.random.fork_rng(devices=[]):  # Its first weights are random.
             head = head_class.from_facts(identity, weights["vocabulary"], facts)
         head.record = facts["record"]
     try:
-        head.load_state_dict(weights, assign=True)
+        head.load_state_dict(weights)
     except RuntimeError as error:
+        if "class" in facts:
+            raise ValueError(
+                f"the weights in {path} do not fit the class {facts['class']}: it has changed "
+                "since that head was trained"
+            ) from error
         raise ValueError(f"{path} is damaged: it has missing or misshapen weights") from error
     if not all(weight.isfinite().all() for weight in weights.values()):
         raise ValueError(f"{path} is damaged: some of its weights are not finite")
-    return head.float().requires_grad_(False)
+    return head.float().requires_grad_(False).eval()
+
+
+def _own_class(name: str, path: Path) -> Any:
+    if name not in OWN_CLASSES:
+        raise ValueError(
+            f"{path} holds a {name}, which is a class of its author's own. Load it from Python, "
+            "after you define or import that class"
+        )
+    return OWN_CLASSES[name]
 
 
 def shipped_paths(kind: str) -> list[Path]:
-    """Every head of this `kind` that comes with the package."""
-    return sorted(SHIPPED.glob(f"*/{kind}.safetensors"))
+    """Every head of this `kind` that comes with the package, the smallest first."""
+    return sorted(SHIPPED.glob(f"*/{kind}.safetensors"), key=lambda path: path.stat().st_size)
 
 
 def shipped_for(target: Model, kind: str) -> Path:

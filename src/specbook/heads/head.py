@@ -5,6 +5,7 @@ state at t + d, and the target's own output layer turns it into token t + d + 1.
 embedding table and no output layer of its own.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
@@ -12,13 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from specbook.backends.backend import BACKENDS
+from specbook.backends.backend import BACKENDS, backend_of
 from specbook.core import Model
 from specbook.core.arguments import whole_number
 from specbook.heads.identity import Identity
 from specbook.heads.texts import Texts
 
 EPSILON = 1e-6
+
+OWN_CLASSES: dict[str, type["Head"]] = {}
+"""The head classes that this program has defined, by name. A file names its class, and the loader
+looks here, so opening a file never runs any code."""
 
 
 class Head(nn.Module, ABC):
@@ -29,7 +34,7 @@ class Head(nn.Module, ABC):
         vocabulary: [draft_vocab], the ids that it can guess. A short list makes a guess cheaper.
         depth: How many guesses in a row it is trained to make.
         record: How it was trained, and how well it did on held-out text.
-        backend: What runs its layer. A `HeadRunner` gives its copy the target's.
+        backend: What runs its layer. The copy that drafts has the target's.
     """
 
     kind: ClassVar[str]
@@ -41,8 +46,27 @@ class Head(nn.Module, ABC):
     """If set, training orthogonalises its matrices so many rows at a time, which is cheaper."""
     samples_vocabulary: ClassVar[bool] = False
     """Whether each step of training scores it on a sample of all tokens, or on its `vocabulary`."""
+    takes_sizes: ClassVar[bool] = False
+    """Whether `untrained` takes `attention_heads` and `mlp_width`."""
+    window: int | None = None
+    """How many positions its attention sees, its own included. None is all before it."""
 
     vocabulary: Tensor
+
+    def __init_subclass__(cls) -> None:
+        if not cls.is_ours():
+            OWN_CLASSES[cls.__name__] = cls
+
+    @classmethod
+    def is_ours(cls) -> bool:
+        """Whether the class is the package's, and not a reader's own."""
+        return cls.__module__.startswith("specbook.")
+
+    @classmethod
+    def package_kind(cls) -> str | None:
+        """The `kind` of the package's class that it builds on, which says what drafts with it."""
+        ours = [each for each in cls.__mro__ if issubclass(each, Head) and each.is_ours()]
+        return getattr(ours[0], "kind", None)
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:
         super().__init__()
@@ -56,14 +80,14 @@ class Head(nn.Module, ABC):
         self.output_norm = Norm(identity.width, scale=state_size)
 
     @classmethod
-    def untrained(cls, target: Model, vocabulary: Tensor, depth: int) -> Self:
+    def untrained(cls, target: Model, vocabulary: Tensor, depth: int, **sizes: int) -> Self:
         """A head for `target` with random weights, or a `ValueError` if it cannot carry one."""
-        return cls(Identity.of(target), vocabulary, depth)
+        return cls(Identity.of(target), vocabulary, depth, **sizes)
 
     @classmethod
     def from_facts(cls, identity: Identity, vocabulary: Tensor, facts: dict[str, Any]) -> Self:
         """A head of the shape that a file's `facts` describe."""
-        return cls(identity, vocabulary, facts["depth"])
+        return cls(identity, vocabulary, facts["depth"], **facts.get("sizes", {}))
 
     def warm_start(self, target: Model, texts: Texts, start: int) -> None:
         """Improve on its random weights, from `texts` past their first `start` tokens."""
@@ -85,7 +109,10 @@ class Head(nn.Module, ABC):
 
     def facts(self) -> dict[str, Any]:
         """What its file holds besides tensors."""
-        return {"kind": self.kind, "depth": self.depth, "record": self.record}
+        facts = {"kind": self.package_kind(), "depth": self.depth, "record": self.record}
+        if not self.is_ours():
+            facts["class"] = type(self).__name__
+        return facts
 
     @property
     def parameter_count(self) -> int:
@@ -103,6 +130,20 @@ class Head(nn.Module, ABC):
         if target.logit_soft_cap:
             return nn.Sequential(layer, SoftCap(target.logit_soft_cap))
         return layer
+
+    def for_drafting(self, target: Model) -> tuple[Self, nn.Module]:
+        """Copies of it and of its output layer, in the form that is fastest beside `target`."""
+        head = copy.deepcopy(self).eval()
+        head.backend = backend_of(target)
+        # Inside a module of its own, because a backend converts a module's children.
+        output = nn.Sequential(head.output_layer(target))
+        dtype = torch.promote_types(target.dtype, torch.float32)
+        weight_bytes = sum(weight.nbytes for weight in self.parameters())
+        rounding = head.backend.drafters_rounding(weight_bytes)
+        for part in (head, output):
+            part.to(target.device, dtype).requires_grad_(False)
+            head.backend.convert(part, rounding)
+        return head, output
 
 
 class SoftCap(nn.Module):

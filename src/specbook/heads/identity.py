@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from specbook.core import Model
 from specbook.heads.storage import tensors_under
@@ -19,8 +20,8 @@ WEIGHT_ROUNDING = 0.01
 STATE_ROUNDING = 0.15
 """The relative differences that 16 bits can explain, in stored weights and after a whole pass."""
 QUANTISED_WEIGHT_ROUNDING = 0.15
-QUANTISED_STATE_ROUNDING = 0.35
-"""The same for 4 bits."""
+QUANTISED_STATE_ROUNDING = 0.5
+"""The same for 4 bits. They move SmolLM2-1.7B's states by a third, on these unlikely tokens."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Identity:
         if has_other_embeddings or has_other_layers:
             return "the same shape but other weights"
         return None
+
+    def has_embeddings(self, embedded: Tensor) -> bool:
+        """Whether `embedded` [tokens, width] points as its own do. Some models rescale theirs."""
+        rounding = QUANTISED_WEIGHT_ROUNDING if self.is_quantised else WEIGHT_ROUNDING
+        return distance(normalize(embedded), normalize(self.embedded)) <= rounding
 
     def require(self, other: "Identity", what: str) -> None:
         """Raise a `ValueError` unless `other` is the same model. `what` was made for this one."""

@@ -11,6 +11,8 @@ from specbook.heads.identity import Identity
 
 
 class MedusaHead(Head):
+    """A branch for each depth, from the target's newest state to a later one."""
+
     kind = "medusa"
 
     def __init__(self, identity: Identity, vocabulary: Tensor, depth: int) -> None:

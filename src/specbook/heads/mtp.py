@@ -13,6 +13,7 @@ from specbook.heads.rollout import GrowingCache, rollout_layout
 class SteppingHead(AttendingHead):
     """Any head that steps in this way. To train it on its own guesses is *training-time test*."""
 
+    kind = "mtp"
     guesses_any_depth = True
 
     def forward(self, hidden: Tensor, following: Tensor, anchors: Tensor) -> list[Tensor]:
@@ -30,4 +31,4 @@ class SteppingHead(AttendingHead):
 
 
 class MTPHead(SteppingHead, DecoderHead):
-    kind = "mtp"
+    """The MTP head that we train. To change it, override `join` or `decode` in a subclass."""

@@ -12,10 +12,10 @@ from safetensors import safe_open
 from torch import Tensor
 
 from specbook.core import Model
-from specbook.heads.eagle3 import Eagle3Head, Wiring
-from specbook.heads.identity import WEIGHT_ROUNDING, Identity, distance, probe_tokens
-from specbook.models.families import head_size, why_not_ours
-from specbook.models.llama import usual_taps
+from specbook.core.arguments import whole_number
+from specbook.heads.eagle3 import Eagle3Head, Wiring, usual_taps
+from specbook.heads.identity import Identity, probe_tokens
+from specbook.models.families import ROPE_TYPES, head_size, rotary, why_not_ours
 
 LAYER = "midlayer."
 NAMES = {
@@ -30,7 +30,16 @@ NAMES = {
     "output_norm.gain": ["norm"],
 }
 """Each of our weights, and the published ones that are stacked in it."""
-LACKING = ("fc_norm", "use_aux_norm", "norm_output", "bias", "parallel_drafting")
+IMPLEMENTED = {
+    "use_aux_hidden_state": True,
+    "use_input_layernorm_in_first_layer": True,
+    "use_mtp_layernorm": False,
+    "use_aux_norm": False,
+    "bias": False,
+    "parallel_drafting": False,
+    "parallel_draft_step": 1,
+}
+"""Options that change the arithmetic, each with the only value that `Eagle3Head` implements."""
 LLAMA_LAYERS = ("llama", "mistral", "qwen2")
 """Some heads carry their target's label. Qwen2's biases, if there are any, show in the weights."""
 TAP_FIELDS = {
@@ -87,9 +96,8 @@ def _wiring(config: dict[str, Any], target: Identity, usual: tuple[int, ...]) ->
     _require(layer, "num_hidden_layers", 1)
     _require(config, "target_hidden_size", layer["hidden_size"])
     _require(config, "logit_scale", 1)
-    _require(options, "use_aux_hidden_state", True)
-    for name in LACKING:
-        _require(options, name, False)
+    for name, value in IMPLEMENTED.items():
+        _require(options, name, value)
     width = layer["hidden_size"]
     vocab_size = layer["vocab_size"]
     if width != target.width or vocab_size != target.vocab_size:
@@ -107,6 +115,9 @@ def _wiring(config: dict[str, Any], target: Identity, usual: tuple[int, ...]) ->
         "rope": llama.rope_parameters,
         "epsilon": llama.rms_norm_eps,
         "norm_before_fusion": bool(options.get("norm_before_fc")),
+        "norm_each_tap": bool(options.get("fc_norm")),
+        "norm_output": bool(options.get("norm_output")),
+        "window": _window(layer),
         "norm_before_residual": bool(options.get("norm_before_residual")),
     }
 
@@ -118,22 +129,38 @@ def _require(fields: dict[str, Any], name: str, *implemented: object) -> None:
 
 
 def _as_llama(layer: dict[str, Any]) -> Any:
-    """The `LlamaConfig` of the head's layer, if our own pass can run that."""
+    """The `LlamaConfig` of the head's layer, less its window, if `Eagle3Head` can run that."""
     from transformers import LlamaConfig
 
-    fields = layer | {"model_type": "llama", "architectures": None, "auto_map": None}
+    left_out = ("model_type", "architectures", "auto_map", "sliding_window", "layer_types")
+    fields = {}
+    for name, value in layer.items():
+        if value is not None and name not in left_out:
+            fields[name] = value
+    llama = LlamaConfig(**fields)
+    obstacle = why_not_ours(llama, rope_types=(*ROPE_TYPES, "yarn"))
+    if obstacle:
+        raise ValueError(f"{obstacle}, which specbook lacks")
+    return llama
+
+
+def _window(layer: dict[str, Any]) -> int | None:
     # A window is often copied from the target's configuration, with the switch that turns it off.
     is_on_by_default = layer.get("model_type") != "qwen2"
     is_switched_on = layer.get("use_sliding_window", is_on_by_default)
     layer_types = layer.get("layer_types") or ["sliding_attention"]
-    if not is_switched_on or layer_types[0] == "full_attention":
-        fields["sliding_window"] = None
-        fields["layer_types"] = None
-    llama = LlamaConfig(**fields)
-    obstacle = why_not_ours(llama)
-    if obstacle:
-        raise ValueError(f"{obstacle}, which specbook lacks")
-    return llama
+    window = layer.get("sliding_window")
+    if window is None or not is_switched_on or layer_types[0] == "full_attention":
+        return None
+    return whole_number("sliding_window", window, at_least=1)
+
+
+def qkv_factors(wiring: Wiring) -> Tensor:
+    """[rows of qkv, 1]. YaRN enlarges queries and keys, and our head has that in its weights."""
+    _, factor = rotary(wiring.rope, wiring.head_size)
+    turned = (wiring.heads + wiring.kv_heads) * wiring.head_size
+    values = wiring.kv_heads * wiring.head_size
+    return torch.tensor([factor] * turned + [1.0] * values)[:, None]
 
 
 def _named_taps(config: dict[str, Any], nested: dict[str, Any]) -> list[int] | None:
@@ -184,8 +211,7 @@ def _check_target(
     if IDENTITY in metadata:
         Identity.from_json(metadata[IDENTITY]).require(identity, "it")
     elif embedding is not None:
-        embedded = embedding[probe_tokens(target)].float()
-        if distance(embedded, identity.embedded) > WEIGHT_ROUNDING:
+        if not identity.has_embeddings(embedding[probe_tokens(target)].float()):
             raise ValueError(
                 f"its embed_tokens are not the target's. It is for {named or 'another model'}, "
                 "or it trained embeddings of its own, which specbook lacks"
@@ -227,6 +253,8 @@ def _assemble(tensors: dict[str, Tensor], sizes: dict[str, Any], identity: Ident
         names["own_output.weight"] = ["lm_head"]
     if wiring.norm_before_fusion:
         names["tap_scale"] = ["input_norm"]
+    elif wiring.norm_each_tap:
+        names["tap_scale"] = [f"fc_norm.{tap}" for tap in range(len(wiring.taps))]
     weights = {"vocabulary": vocabulary, "tap_scale": torch.ones(len(wiring.taps) * identity.width)}
     for ours, theirs in names.items():
         parts = [tensors.pop(f"{name}.weight") for name in theirs]
@@ -239,5 +267,6 @@ def _assemble(tensors: dict[str, Tensor], sizes: dict[str, Any], identity: Ident
     with torch.device("meta"):
         head = Eagle3Head(identity, vocabulary, USUAL_DEPTH, wiring)
     weights["output_norm.gain"] /= head.output_norm.scale
+    weights["qkv.weight"] *= qkv_factors(wiring)
     head.load_state_dict(weights, assign=True)
     return head.requires_grad_(False)

@@ -1,13 +1,12 @@
 """A head made ready to draft: on its target's device, with its backend and its output layer."""
 
-import copy
+import math
 from collections.abc import Mapping
 from typing import Generic
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from specbook.backends.backend import backend_of
 from specbook.core import Cache, Input, Layout, Model, Output
 from specbook.heads.decoder import AttendingHead
 from specbook.heads.file import H
@@ -21,17 +20,7 @@ class HeadRunner(Generic[H]):
         head.identity.require(Identity.of(target), f"the {head.kind} head")
         self.vocab_size = target.vocab_size
         self.launcher = target.launcher.for_head(f"The {head.kind} head")
-
-        self.head = copy.deepcopy(head)
-        self.head.backend = backend_of(target)
-        # Inside a module of its own, because a backend converts a module's children.
-        self.output = nn.Sequential(self.head.output_layer(target))
-        dtype = torch.promote_types(target.dtype, torch.float32)
-        weight_bytes = sum(weight.nbytes for weight in head.parameters())
-        rounding = self.head.backend.drafters_rounding(weight_bytes)
-        for part in (self.head, self.output):
-            part.to(target.device, dtype).requires_grad_(False)
-            self.head.backend.convert(part, rounding)
+        self.head, self.output = head.for_drafting(target)
 
     def logits(self, states: Tensor) -> Tensor:
         """From guessed `states` [..., width] to logits [..., vocab] in the target's ids.
@@ -44,7 +33,7 @@ class HeadRunner(Generic[H]):
 
     def read(self, inputs: Mapping[int, Input], cache: Cache) -> dict[int, Output]:
         """One pass of a head with attention, over each row's joined vectors."""
-        return self.launcher.run(self.compute, inputs, cache)
+        return self.launcher.run(self.compute, inputs, cache, self.head.window or math.inf)
 
     def compute(
         self, x: Tensor, layout: Layout, cache: Cache, scored: int

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from specbook.files import last_name, write_whole
 
-FORMAT_VERSIONS = {"head": 1, "checkpoint": 1, "shard": 1}
+FORMAT_VERSIONS = {"head": 2, "checkpoint": 2, "shard": 1}
+"""The versions that we write. Each only adds to the one before, so one reader serves them all."""
 
 
 def write_file(
@@ -24,7 +25,9 @@ def write_file(
     header = {"specbook": kind, "format_version": FORMAT_VERSIONS[kind], **facts}
     if "target" in header:  # A model object is named after the whole path that it was read from.
         header["target"] = last_name(str(header["target"]))
-    stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    stored = {}
+    for name, tensor in tensors.items():  # Copies, because safetensors refuses shared memory.
+        stored[name] = tensor.detach().to("cpu", copy=True).contiguous()
     _remove_abandoned(path.resolve())
     write_whole(path, save(stored, metadata={"facts": json.dumps(header)}))
 
@@ -51,9 +54,9 @@ def open_file(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
             if found != kind:
                 what = f"a training {found}" if found in ("checkpoint", "shard") else "another file"
                 raise ValueError(f"{path} is not a specbook {kind}, but {what}")
-            if version != FORMAT_VERSIONS[kind]:
+            if version not in range(1, FORMAT_VERSIONS[kind] + 1):
                 raise ValueError(
-                    f"{path} has format version {version}, and this specbook reads "
+                    f"{path} has format version {version}, and this specbook reads up to "
                     f"{FORMAT_VERSIONS[kind]}: upgrade specbook"
                 )
             yield file, facts

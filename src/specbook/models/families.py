@@ -4,6 +4,7 @@ It reads `transformers` configurations, and knows nothing of files.
 """
 
 import math
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -43,7 +44,7 @@ NO_LIMIT = 2**31 - 1
 """The context of a model that has no positions to run out of, such as Mamba or BLOOM."""
 
 
-def why_not_ours(config: Any) -> str | None:
+def why_not_ours(config: Any, rope_types: tuple[str, ...] = ROPE_TYPES) -> str | None:
     """What keeps `Llama` from computing exactly what `config` describes. None if nothing does."""
     family = FAMILIES.get(config.model_type)
     if family is None:
@@ -51,7 +52,7 @@ def why_not_ours(config: Any) -> str | None:
     if config.architectures not in (None, [family.architecture]):
         return f"it is a {' or '.join(config.architectures)}"
     rope = config.rope_parameters
-    if rope.get("rope_type") not in ROPE_TYPES:
+    if rope.get("rope_type") not in rope_types:
         return f"its positions are scaled by {rope.get('rope_type')}"
     if rope.get("partial_rotary_factor", 1) != 1:
         return "it rotates only part of each head"
@@ -95,6 +96,20 @@ def rope_frequencies(config: Any) -> Tensor:
             kept = share.clamp(0, 1)
         return torch.lerp(frequencies / rope["factor"], frequencies, kept)
     return frequencies
+
+
+def rotary(rope: dict[str, Any], size: int) -> tuple[Tensor, float]:
+    """The frequencies [size / 2] for these `rope_parameters`, and a factor for queries and keys.
+
+    Only YaRN has a factor other than 1.
+    """
+    if rope["rope_type"] != "yarn":
+        return rope_frequencies(SimpleNamespace(rope_parameters=rope, head_dim=size)), 1.0
+    from transformers import ROPE_INIT_FUNCTIONS, LlamaConfig  # Late, because it takes seconds.
+
+    longest = int(rope["factor"] * rope["original_max_position_embeddings"])
+    config = LlamaConfig(rope_parameters=dict(rope), head_dim=size, max_position_embeddings=longest)
+    return ROPE_INIT_FUNCTIONS["yarn"](config)
 
 
 def context_length(config: Any) -> int:

@@ -6,7 +6,7 @@ as it does for our own Llama. `hybrid.py` adds recurrent layers, and any other m
 
 import inspect
 import threading
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -36,6 +36,7 @@ class TransformersModel(Model):
     """A `transformers` model behind our interface. The weights are shared, not copied.
 
     Attributes:
+        depth: How many layers it has.
         has_streams: Whether its layers pass on several states for each token, as Gemma 3n's do.
     """
 
@@ -56,6 +57,7 @@ class TransformersModel(Model):
             logit_soft_cap=getattr(config, "final_logit_softcapping", None),
         )
         self.module = module.eval()
+        self.depth: int = config.num_hidden_layers
         # A wrapper, such as PEFT's or torch.compile's, takes **kwargs and hands them on.
         models = (each for each in module.modules() if isinstance(each, PreTrainedModel))
         inner = next(models, module)
@@ -76,25 +78,34 @@ class TransformersModel(Model):
                 "or SDPA attention, and no wrapper that drops positions or masks"
             )
 
+    def layers_to_tap(self) -> int:
+        return super().layers_to_tap() if self.has_streams else self.depth
+
+    def check_taps(self, taps: Sequence[int]) -> None:
+        super().check_taps(taps)
+        if self.depth in taps:  # `transformers` shows that state only after the final norm.
+            raise ValueError(f"{self.name} runs in transformers, so it has no tap at {self.depth}")
+
     @torch.no_grad()
     def compute(
-        self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
-    ) -> tuple[Tensor, Tensor]:
+        self, tokens: Tensor, layout: Layout, cache: Cache, scored: int, taps: Sequence[int] = ()
+    ) -> tuple[Tensor, ...]:
+        """With `taps`, it returns their states [rows, tokens, taps * width] as a third result."""
         if not layout.is_chain:
             self.check_trees()
-        depth = self.module.config.get_text_config().num_hidden_layers
-        layers = [LentLayer(cache, layout, layer) for layer in range(depth)]
-        return self.run_module(tokens, layout, layers, scored)
+        layers = [LentLayer(cache, layout, layer) for layer in range(self.depth)]
+        return self.run_module(tokens, layout, layers, scored, taps)
 
     def run_module(
-        self, tokens: Tensor, layout: Layout, layers: list[Any], scored: int
-    ) -> tuple[Tensor, Tensor]:
+        self,
+        tokens: Tensor,
+        layout: Layout,
+        layers: list[Any],
+        scored: int,
+        taps: Sequence[int] = (),
+    ) -> tuple[Tensor, ...]:
         """`compute`, given each layer's part of the cache in the form that the module expects."""
-        # Recent versions of `transformers` renamed this argument.
-        names = (name for name in ("cache", "cache_params") if name in self.accepted_arguments)
-        cache_argument = next(names, "past_key_values")
-        arguments: dict[str, Any] = {"use_cache": True}
-        arguments[cache_argument] = cache_utils.Cache(layers=layers)
+        arguments = cache_arguments(self.accepted_arguments, layers)
         if "position_ids" in self.accepted_arguments:
             arguments["position_ids"] = layout.positions
         if "logits_to_keep" in self.accepted_arguments:
@@ -106,7 +117,11 @@ class TransformersModel(Model):
         else:
             output = self.module(input_ids=tokens, output_hidden_states=True, **arguments)
             hidden = output.hidden_states[-1]
-        return output.logits[:, -scored:], hidden
+        logits = output.logits[:, -scored:]
+        if taps:
+            tapped = [output.hidden_states[tap] for tap in taps]
+            return logits, hidden, torch.cat(tapped, dim=-1)
+        return logits, hidden
 
     def _run_to_merged_states(
         self, tokens: Tensor, arguments: dict[str, Any]
@@ -202,7 +217,7 @@ def read_with_transformers(checkpoint: Checkpoint, placement: Placement) -> Any:
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
-    _refuse_misread(module, report, name)
+    refuse_misread(module, report, name)
     BACKENDS[placement.kernel].convert(module, placement.rounding)
     return module.to(placement.device)
 
@@ -227,7 +242,7 @@ def _refuse_foreign_quantisation(checkpoint: Checkpoint) -> None:
     )
 
 
-def _refuse_misread(module: Any, report: dict[str, Any], name: str) -> None:
+def refuse_misread(module: Any, report: dict[str, Any], name: str) -> None:
     """`transformers` makes up the weights that it misses, and drops those that it does not know."""
     misshapen = [mismatch[0] for mismatch in report["mismatched_keys"]]
     faulty = sorted([*report["missing_keys"], *misshapen])
@@ -260,6 +275,14 @@ def refuse_unsupported(config: Any, name: str) -> None:
             f"{name} ({config.model_type}) cannot be rolled back: its "
             f"{', '.join(sorted(other_layers))} layers keep a kind of state that we cannot save"
         )
+
+
+def cache_arguments(accepted: Collection[str], layers: list[Any]) -> dict[str, Any]:
+    """What makes a module use these `layers` of a cache, given the `accepted` argument names."""
+    # Recent versions of `transformers` renamed this argument.
+    names = (name for name in ("cache", "cache_params") if name in accepted)
+    name = next(names, "past_key_values")
+    return {"use_cache": True, name: cache_utils.Cache(layers=layers)}
 
 
 class LentLayer(cache_utils.DynamicLayer):

@@ -8,6 +8,7 @@ read the kept tokens again at the start of the next pass, where they cost little
 import contextlib
 import copy
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ import torch
 from torch import Tensor
 from transformers import cache_utils
 
-from specbook.core import Cache, Layout
+from specbook.core import Cache, Layout, Model
 from specbook.core.layout import SlotTree, lay_out
 from specbook.models.hf import RECURRENT_LAYERS, LentLayer, TransformersModel, layer_kinds
 
@@ -103,9 +104,12 @@ class HybridModel(TransformersModel):
             "because its recurrent layers keep one state: no tree, and no batch"
         )
 
+    def layers_to_tap(self) -> int:
+        return Model.layers_to_tap(self)
+
     @torch.no_grad()
     def compute(
-        self, tokens: Tensor, layout: Layout, cache: Cache, scored: int
+        self, tokens: Tensor, layout: Layout, cache: Cache, scored: int, taps: Sequence[int] = ()
     ) -> tuple[Tensor, Tensor]:
         if not layout.is_chain or len(cache.trees) > 1:
             self.check_trees()

@@ -80,13 +80,8 @@ class Llama(Model):
     def output_rows(self, ids: Tensor) -> tuple[Tensor, Tensor | None]:
         return self.output.rows(ids.to(self.device)), None
 
-    def check_taps(self, taps: Sequence[int]) -> None:
-        layers = len(self.blocks)
-        for tap in taps:
-            if not 0 <= tap <= layers:
-                raise ValueError(f"{self.name} has {layers} layers, so no tap at {tap}")
-        if list(taps) != sorted(taps):
-            raise ValueError(f"taps must be in rising order, not {list(taps)}")
+    def layers_to_tap(self) -> int:
+        return len(self.blocks)
 
     @cached_property
     def weight_bytes(self) -> int:
@@ -102,12 +97,3 @@ class Llama(Model):
 
     def fingerprint(self) -> Hashable:
         return None  # Its weights are its own copy, and nothing changes them.
-
-
-def usual_taps(target: Model) -> tuple[int, ...]:
-    """The early, middle and late layers that serving engines tap unless told otherwise."""
-    target.check_taps(())
-    assert isinstance(target, Llama)
-    layers = len(target.blocks)
-    taps = [min(max(layer, 0), layers - 1) for layer in (2, layers // 2, layers - 3)]
-    return tuple(sorted(taps))

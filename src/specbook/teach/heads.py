@@ -45,7 +45,7 @@ def as_scratch(head: DecoderHead, target: dict[str, Tensor]) -> scratch.Head:
     blank_makers = getattr(head, "blank_makers", [])  # Only a block head has them.
     for depth, layer in enumerate(blank_makers, start=2):
         weights[f"mask {depth}"] = layer.weight
-    config = _config(head.head_size, heads=head.identity.width // head.head_size)
+    config = _config(head.head_size, heads=head.heads)
     copies = {name: weight.detach().clone() for name, weight in weights.items()}
     return scratch.Head(copies, config, target, head.vocabulary)
 

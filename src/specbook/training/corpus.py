@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -17,10 +18,10 @@ from specbook.api.prompt import Prompt, Tools, is_chat
 from specbook.core import Model
 from specbook.core.arguments import whole_number
 from specbook.core.prefix import shared_start
+from specbook.heads.eagle3 import usual_taps
 from specbook.heads.identity import Identity
 from specbook.heads.storage import open_file, write_file
 from specbook.heads.texts import Texts, joined
-from specbook.models.llama import usual_taps
 from specbook.prompts.entries import entries_in
 from specbook.prompts.entry import Entry
 from specbook.training.dialogues import REQUEST_TOKENS, DialogueWriter
@@ -143,10 +144,12 @@ class Corpus:
         writer = self.held_out_writer if number == HELD_OUT else self.training_writer
         numbers = range(number * recipe.rows, (number + 1) * recipe.rows)
         dialogues = [writer.dialogue(text, Random(f"{recipe.seed}/{text}")) for text in numbers]
+        began = time.perf_counter()
         texts = write_texts(self.target, dialogues, recipe.length, self.taps)
+        seconds = time.perf_counter() - began
         tensors, facts = self.identity.stored()
         self.folder.mkdir(parents=True, exist_ok=True)
-        facts |= {"recipe": asdict(self.recipe), "taps": self.taps}
+        facts |= {"recipe": asdict(self.recipe), "taps": self.taps, "seconds": seconds}
         write_file(self._path(number), "shard", tensors | texts.tensors(), facts)
 
     def read(self, numbers: Sequence[int]) -> Texts:
@@ -163,6 +166,16 @@ class Corpus:
     def held_out(self, at_a_time: int = 8) -> Iterator[Texts]:
         for first in range(-self.recipe.rows, 0, at_a_time):
             yield self.read(range(first, min(first + at_a_time, 0)))
+
+    def writing_seconds(self) -> float | None:
+        """How long the shards took to write, added up. None if one of them does not say."""
+        total = 0.0
+        for shard in range(HELD_OUT, self.shards):
+            with open_file(self._path(shard), "shard") as (_, facts):
+                if "seconds" not in facts:
+                    return None
+                total += facts["seconds"]
+        return round(total, 1)
 
     def commonest_tokens(self, count: int) -> Tensor:
         """The ids [count] that the texts use most, and then the lowest, which tend to be common."""
@@ -187,7 +200,7 @@ class Corpus:
         """Refuse a file that was made for another target, or with other `settings`."""
         with open_file(path, kind) as (file, facts):
             identity = Identity.read(file, facts)
-            stored = {name: facts["recipe"][name] for name in settings}
+            stored = {name: facts["recipe"].get(name) for name in settings}
         try:
             identity.require(self.identity, str(path))
             for name, value in settings.items():

@@ -37,6 +37,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
         for parameter in group["params"]:
+            if parameter.grad is None:  # A head of one's own may freeze a weight, or not use it.
+                continue
             momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 1 - MOMENTUM)
             update = parameter.grad.lerp(momentum, MOMENTUM)
             if parameter.ndim == 2:

@@ -1,6 +1,7 @@
 """What a head is asked to learn, and how its guesses are scored. Chapter 10 builds both."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -18,6 +19,8 @@ STATE_WEIGHT = 3.0
 Drafting = Callable[[Tensor, Tensor, Tensor], list[Tensor]]
 """A head's `forward`."""
 OutputLayer = Callable[[Tensor], Tensor]
+TokenLoss = Callable[[Tensor, Tensor], Tensor]
+"""From the draft's logits and the target's, both [examples, tokens], to one number."""
 
 
 def draft_along(head: Drafting, target: Model, texts: Texts, anchors: Tensor) -> list[Tensor]:
@@ -27,24 +30,43 @@ def draft_along(head: Drafting, target: Model, texts: Texts, anchors: Tensor) ->
     return head(states[:, :-1], following, anchors)
 
 
-def distillation_loss(guessed: Tensor, wanted: Tensor, output: OutputLayer) -> Tensor:
-    """How far `guessed` states are from the target's `wanted` ones, both [examples, width]."""
-    teacher = (output(wanted).float() / TEACHER_TEMPERATURE).softmax(-1)
-    token_loss = functional.cross_entropy(output(guessed), teacher)
-    variance = wanted.var(0, correction=0).mean().clamp(min=1e-6)
-    state_loss = functional.mse_loss(guessed, wanted) / variance
-    return token_loss + STATE_WEIGHT * state_loss
+def soft_cross_entropy(draft_logits: Tensor, target_logits: Tensor) -> Tensor:
+    """The usual `TokenLoss`."""
+    teacher = (target_logits / TEACHER_TEMPERATURE).softmax(-1)
+    return functional.cross_entropy(draft_logits, teacher)
 
 
-def rollout_loss(
-    head: Drafting, target: Model, output: OutputLayer, texts: Texts, anchors: Tensor, start: int
-) -> Tensor:
-    """The loss over first guesses from position `start` on, and deeper ones from `anchors`."""
+@dataclass(frozen=True)
+class Objective:
+    """A loss on tokens, plus `state_weight` times a loss on states."""
+
+    token_loss: TokenLoss = soft_cross_entropy
+    state_weight: float = STATE_WEIGHT
+
+    def __call__(self, guessed: Tensor, wanted: Tensor, output: OutputLayer) -> Tensor:
+        """How far `guessed` states are from the target's `wanted` ones, both [examples, width]."""
+        token_loss = self.token_loss(output(guessed).float(), output(wanted).float())
+        if not (isinstance(token_loss, Tensor) and token_loss.shape == ()):
+            raise ValueError("loss must return a tensor of one number, such as a mean")
+        if not token_loss.requires_grad and guessed.requires_grad:
+            raise ValueError("loss has no gradient: compute it from the draft's logits")
+        variance = wanted.var(0, correction=0).mean().clamp(min=1e-6)
+        state_loss = functional.mse_loss(guessed, wanted) / variance
+        return token_loss + self.state_weight * state_loss
+
+
+def rollouts(
+    head: Drafting, target: Model, texts: Texts, anchors: Tensor, start: int
+) -> tuple[Tensor, Tensor]:
+    """Guessed states and the target's, both [examples, width].
+
+    They are the first guesses from position `start` on, and the deeper ones from `anchors`.
+    """
     first, *deeper = draft_along(head, target, texts, anchors)
     guessed = torch.cat([first[:, start:], *deeper], dim=1)
     later = [texts.hidden[:, anchors + depth] for depth in range(2, len(deeper) + 2)]
     wanted = torch.cat([texts.hidden[:, start + 1 :], *later], dim=1)
-    return distillation_loss(guessed.flatten(0, 1), wanted.flatten(0, 1), output)
+    return guessed.flatten(0, 1), wanted.flatten(0, 1)
 
 
 class Agreement(NamedTuple):
@@ -73,6 +95,7 @@ class Agreement(NamedTuple):
 @torch.no_grad()
 def agreement(head: Head, target: Model, batches: Iterable[Texts]) -> Agreement:
     """Greedy acceptance by depth, for a chain drafted from every position of greedy answers."""
+    head.eval()
     output = head.output_layer(target)
     examined = [0] * head.depth
     right = [0] * head.depth

@@ -1,10 +1,10 @@
 """A whole training run that can be stopped and started again: write the texts, then learn them."""
 
 import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -93,9 +93,10 @@ def _progress(trainer: Trainer, losses: list[float]) -> str:
 def _record(trainer: Trainer) -> dict[str, Any]:
     corpus = trainer.corpus
     return {
-        "settings": asdict(trainer.settings),
+        "settings": trainer.settings.as_facts(),
         "tokens": len(corpus) * corpus.recipe.length,
         "steps": trainer.steps,
+        "writing_seconds": corpus.writing_seconds(),
         "training_seconds": round(trainer.seconds, 1),
         "processes": trainer.accelerator.num_processes,
         "held_out": agreement(trainer.head, trainer.target, corpus.held_out())._asdict(),
@@ -105,6 +106,9 @@ def _record(trainer: Trainer) -> dict[str, Any]:
 @contextmanager
 def _deferred_interrupts(note: Callable[[], None]) -> Iterator[None]:
     """Inside, Ctrl-C and a request to end only call `note`, so no step is left half done."""
+    if threading.current_thread() is not threading.main_thread():  # Only that one gets signals.
+        yield
+        return
     signals = signal.SIGINT, signal.SIGTERM
     usual = [signal.signal(each, lambda *_: note()) for each in signals]
     try:

@@ -6,7 +6,7 @@ are all that a checkpoint needs, and a resumed run ends where an unbroken one wo
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -16,15 +16,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from specbook.core.arguments import real_number, whole_number
-from specbook.drafters.kinds import KINDS
 from specbook.heads.head import Head
 from specbook.heads.storage import open_file, prefixed, tensors_under, write_file
 from specbook.heads.texts import Texts
 from specbook.timing.clock import clock
 from specbook.training.corpus import Corpus
 from specbook.training.muon import Muon
-from specbook.training.objective import rollout_loss
+from specbook.training.objective import rollouts
+from specbook.training.settings import Settings
 
 ANCHOR_SHARE = 1 / 6
 """The share of positions that is drafted to full depth. The rest train the first guess only."""
@@ -36,46 +35,6 @@ RANDOM_TOKENS = 512
 """The sizes of the sample that `Trainer._output` scores some heads on."""
 
 
-@dataclass(frozen=True)
-class Settings:
-    """How a head is trained.
-
-    Attributes:
-        kind: "mtp", "medusa", "block" or "eagle3".
-        depth: How many guesses in a row it learns to make.
-        draft_vocab: How many of the commonest tokens it can guess.
-        epochs: How many times it reads the texts.
-        batch_tokens: About how many tokens make one step, over all processes together.
-        learning_rate: The largest change of a weight in one step, in root mean square.
-        seed: For the first weights and the order of the texts.
-    """
-
-    kind: str = "mtp"
-    depth: int = 4
-    draft_vocab: int = 8192
-    epochs: float = 3
-    batch_tokens: int = 3072
-    learning_rate: float = 2e-3
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {self.kind!r}")
-        for name in ("depth", "draft_vocab", "batch_tokens"):
-            whole_number(name, getattr(self, name), at_least=1)
-        for name in ("epochs", "learning_rate"):
-            real_number(name, getattr(self, name), zero_allowed=False)
-        whole_number("seed", self.seed, at_least=0)
-
-    @property
-    def head_class(self) -> type[Head]:
-        return KINDS[self.kind].head_class
-
-    def check_length(self, length: int) -> None:
-        if length < self.depth + 2:
-            raise ValueError(f"depth {self.depth} needs texts of length {self.depth + 2} or more")
-
-
 def new_head(corpus: Corpus, settings: Settings) -> Head:
     """An untrained head for the target and the commonest tokens of `corpus`."""
     vocabulary = corpus.commonest_tokens(settings.draft_vocab)
@@ -84,16 +43,16 @@ def new_head(corpus: Corpus, settings: Settings) -> Head:
     # Never the first token, whose states are huge in most models.
     start = max(corpus.preamble(), 1)
     start = min(start, length - 3)
+    head = settings.untrained_head(corpus.target, vocabulary)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        head = settings.head_class.untrained(corpus.target, vocabulary, settings.depth)
         head.warm_start(corpus.target, corpus.read(range(count)), start)
     return head
 
 
 def recipe_of(corpus: Corpus, settings: Settings) -> dict[str, object]:
     """All that decides what a run learns, besides its target."""
-    return asdict(settings) | asdict(corpus.recipe) | {"texts": len(corpus)}
+    return settings.as_facts() | asdict(corpus.recipe) | {"texts": len(corpus)}
 
 
 def check_checkpoint(path: Path, corpus: Corpus, settings: Settings) -> None:
@@ -105,7 +64,7 @@ class Trainer:
 
     def __init__(self, head: Head, corpus: Corpus, settings: Settings, accelerator: Any) -> None:
         settings.check_length(corpus.recipe.length)
-        self.head = head.to(corpus.target.device).requires_grad_(True)
+        self.head = head.to(corpus.target.device)
         self.corpus = corpus
         self.settings = settings
         self.accelerator = accelerator
@@ -132,10 +91,11 @@ class Trainer:
         """Learn from one batch. Returns this process's loss."""
         began = clock(self.target.device)
         texts = self.corpus.read(self._texts_of_step()).to(self.target.device)
+        self.head.train()
         with self.accelerator.autocast():
-            loss = rollout_loss(
-                self.prepared, self.target, self._output(texts), texts, self._anchors(), self.start
-            )
+            anchors = self._anchors()
+            guessed, wanted = rollouts(self.prepared, self.target, texts, anchors, self.start)
+            loss = self.settings.objective(guessed, wanted, self._output(texts))
         if not loss.isfinite():
             raise FloatingPointError(
                 "the loss is not finite: lower the learning rate, or load the target in float32"
@@ -203,7 +163,12 @@ class Trainer:
     def resume(self, path: Path) -> None:
         check_checkpoint(path, self.corpus, self.settings)
         with open_file(path, "checkpoint") as (file, facts):
-            self.head.load_state_dict(tensors_under(file, "head."))
+            try:
+                self.head.load_state_dict(tensors_under(file, "head."))
+            except RuntimeError as error:
+                raise ValueError(
+                    f"{path} holds a head of another shape. To start afresh, name another --out"
+                ) from error
             for name, momentum in self._momenta().items():
                 momentum.copy_(file.get_tensor(f"momentum.{name}"))
             self.steps_done = facts["steps_done"]

@@ -1,4 +1,4 @@
-"""Saves two tiny random heads with `speculators` 0.9.0, and the logits that its own model gives.
+"""Saves some tiny random heads with `speculators` 0.9.0, and the logits that its own model gives.
 
 It needs an older transformers than specbook does, so run it in an environment of its own.
 """
@@ -29,6 +29,12 @@ SCALED = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 16,
 }
+YARN = {
+    "rope_type": "yarn",
+    "rope_theta": 10.0,
+    "factor": 32.0,
+    "original_max_position_embeddings": 64,
+}
 HEADS = {
     "plain": ({}, {}),
     "normed": (
@@ -39,6 +45,13 @@ HEADS = {
             "eagle_aux_hidden_state_layer_ids": [0, 1, 5],
         },
     ),
+    # What its trainer writes when it is given no option.
+    "default": (
+        {"sliding_window": 2048, "use_sliding_window": True, "layer_types": ["sliding_attention"]},
+        {"norm_before_residual": True, "norm_before_fc": True, "norm_output": True},
+    ),
+    "windowed": ({"sliding_window": 4, "layer_types": ["sliding_attention"]}, {}),
+    "yarn": ({"head_dim": 8, "rope_parameters": YARN}, {"fc_norm": True}),
 }
 
 torch.manual_seed(0)

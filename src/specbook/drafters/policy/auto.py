@@ -8,7 +8,7 @@ from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.costs import SMALL_PASSES, measured_budget, prices_from
 from specbook.drafters.growing import USUAL_NODES
 from specbook.drafters.head import HeadDrafter
-from specbook.drafters.kinds import best_shipped_head, shipped_head
+from specbook.drafters.kinds import best_head, shipped_head
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.ngram import COPYING, NGramDrafter
 from specbook.drafters.policy.by_load import DepthByLoad
@@ -33,10 +33,10 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     require_model("target", target)
     require_model("draft", draft or target)
     if draft is None or draft is target:
-        head = best_shipped_head(target)
+        head = best_head(target)
         drafter = _untimed_head(head)
         if not repeatable:
-            drafter = BySeed(seeded=drafter, unseeded=_timed_head(head, target))
+            drafter = BySeed(seeded=drafter, unseeded=timed_head(head, target))
     else:
         draft = for_drafting(draft)
         drafter = _untimed_model(target, draft)
@@ -50,7 +50,8 @@ def _untimed_head(head: HeadDrafter[Any] | None) -> Drafter:
     return NGramDrafter() if head is None else _copying_first(head)
 
 
-def _timed_head(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
+def timed_head(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
+    """The choice with no draft model, for which it may time some passes."""
     if target.stays_on_device:
         return _untimed_head(head)
     checks_cheaply = backend_of(target).checks_cheaply
