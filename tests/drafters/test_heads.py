@@ -45,10 +45,6 @@ def test_greedy_text_is_the_targets(kind, shape, engine, target, tiny_llama):
     oracle = tiny_llama[1]
     drafter = HEAD_DRAFTERS[kind](random_head(kind, target, range(4, 30)), **shape)
     model = target if engine == "ours" else sb.load(oracle, device="cpu")
-    if (kind, engine) == ("eagle3", "adapter"):
-        with pytest.raises(ValueError, match="only our own pass"):
-            sb.generate(model, PROMPT, drafter)
-        return
     result = sb.generate(model, PROMPT, drafter, max_new_tokens=40, repetition_penalty=1.3)
     assert result.tokens == greedy(oracle, PROMPT, 40, 1.3)
     guesses = {guess for record in result.rounds for guess in record.guesses}
@@ -160,6 +156,12 @@ def test_the_default_draft_is_a_chain_where_trees_cannot_be_verified():
     assert result.drafted > 0
     with pytest.raises(ValueError, match="only one chain"):
         sb.generate(target, PROMPT, sb.MTPDrafter(head, width=2))
+
+
+def test_a_recurrent_target_has_no_taps_for_an_eagle3_head():
+    target = sb.load(tiny_module("mamba"), device="cpu")
+    with pytest.raises(ValueError, match="reads the middle of its target"):
+        random_head("eagle3", target)
 
 
 def test_only_the_sequential_head_guesses_deeper_than_it_was_trained(target):

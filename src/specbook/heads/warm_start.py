@@ -4,8 +4,8 @@ Published heads learn from billions of tokens. With a million, a head that start
 weights spends them on learning to find its own input, and never learns to copy. So we wire in three
 habits, and training refines them:
 
-- The fused vector starts as the best linear guess at the target's next state.
 - Most attention heads look at their own position, and bring in the next token's embedding.
+- What they add to the fused vector makes the best linear guess at the target's next state.
 - The rest look for the last two tokens earlier in the text, and bring in what followed them there.
   Such a head is called an *induction head*.
 """
@@ -27,12 +27,20 @@ COPY_MATCH = 1.5
 FAINT = 0.3
 """What starts out wrong must start out faint, or training tears it down and does not mend it."""
 STATE_SIZE = 2.0
+STATE_RIDGE = 0.05
+NAMING_TOKENS = 32_768
+TOKENS_AT_ONCE = 4096
+"""The taps of so many tokens are widened to float32 at a time, since all would be gigabytes."""
 
 
 @torch.no_grad()
 def warm_start(head: Any, target: Model, texts: Texts, start: int) -> None:
     """Set the weights of a new `Eagle3Head`, on the CPU, from `texts` past their first tokens."""
-    taps = _fit_fusion(head, texts, start)
+    texts = Texts(*(part[:, start:] for part in texts if part is not None))
+    assert texts.taps is not None
+    few = max(NAMING_TOKENS // texts.tokens.shape[1], 1)
+    taps = texts.taps[:few].float()
+    head.tap_scale.copy_((taps.square().mean((0, 1)) + 1e-12).rsqrt())
     for layer in (head.qkv, head.attention_out, head.down):
         layer.weight.mul_(FAINT)
 
@@ -46,29 +54,16 @@ def warm_start(head: Any, target: Model, texts: Texts, start: int) -> None:
     heads = head.wiring.heads
     selves = heads - heads // 3
     _wire_self_heads(head, even, selves)
+    _fit_next_state(head, target, texts, even[: selves * head.wiring.head_size])
     if selves < heads and head.wiring.head_size >= 4:
-        tokens = texts.tokens[:, start:]
+        # An example needs a token before it and a token after it.
+        taps = (taps[:, 1:-1] * head.tap_scale).flatten(0, 1)
+        tokens = texts.tokens[:few]
         _wire_induction_heads(head, target, tokens, taps, known, even, range(selves, heads))
 
 
-def _fit_fusion(head: Any, texts: Texts, start: int) -> Tensor:
-    """The first habit. Returns the scaled taps [examples, 3 * width] that it was fitted on."""
-    assert texts.taps is not None
-    taps = texts.taps[:, start:].float()
-    hidden = texts.hidden[:, start:].float()
-    mean_square = taps.square().mean((0, 1))
-    head.tap_scale.copy_((mean_square + 1e-12).rsqrt())
-
-    # An example needs a token before it and a state after it.
-    taps = (taps * head.tap_scale)[:, 1:-1].flatten(0, 1)
-    next_state = hidden[:, 2:].flatten(0, 1) * STATE_SIZE / hidden.square().mean().sqrt()
-    head.fusion.weight.mul_(0.5)
-    head.fusion.weight.add_(least_squares(taps, next_state, ridge=0.3))
-    return taps
-
-
 def _wire_self_heads(head: Any, even: Tensor, count: int) -> None:
-    """The second habit, for the first `count` attention heads. A vector matches itself best."""
+    """The first habit, for the first `count` attention heads. A vector matches itself best."""
     width = len(even)
     size = head.wiring.head_size
     queries, keys, values = _attention_weights(head)
@@ -77,6 +72,28 @@ def _wire_self_heads(head: Any, even: Tensor, count: int) -> None:
     queries[:count, :, :width] += SELF_MATCH * mixed
     keys[:count, :, :width] += SELF_MATCH * mixed
     values[:count, :, :width] += directions.view(count, size, width)
+
+
+def _fit_next_state(head: Any, target: Model, texts: Texts, directions: Tensor) -> None:
+    """The second habit. The self heads read the embedding along `directions` [values, width]."""
+    assert texts.taps is not None
+    rows = max(TOKENS_AT_ONCE // texts.tokens.shape[1], 1)
+    scale = STATE_SIZE / texts.hidden[:rows].float().square().mean().sqrt()
+    sizes = [len(head.tap_scale), len(directions)]
+    gram = torch.zeros(sum(sizes), sum(sizes))
+    products = torch.zeros(sum(sizes), head.identity.width)
+    for first in range(0, len(texts.tokens), rows):
+        some = slice(first, first + rows)
+        taps = texts.taps[some, :-1].flatten(0, 1) * head.tap_scale
+        following = _embedded(target, texts.tokens[some, 1:].flatten())
+        inputs = torch.cat([taps, following @ directions.T], dim=1)
+        next_state = texts.hidden[some, 1:].flatten(0, 1).float() * scale
+        gram.addmm_(inputs.T, inputs)
+        products.addmm_(inputs.T, next_state)
+
+    from_taps, from_values = _solved(gram, products, STATE_RIDGE).split(sizes, dim=1)
+    head.fusion.weight.mul_(FAINT**2).add_(from_taps)
+    head.attention_out.weight[:, : len(directions)] = from_values
 
 
 def _wire_induction_heads(
@@ -114,6 +131,7 @@ def _wire_induction_heads(
     this_name = fit_name(tokens[:, 1:-1], long)
     earlier_name = fit_name(tokens[:, :-2], short)
     head.fusion.weight[: len(still)] = torch.cat([this_name, earlier_name])
+    head.attention_out.weight[: len(still)] = 0
     head.output_norm.gain[: len(still)] = FAINT
     fused_size = float((taps @ head.fusion.weight.T).square().mean().sqrt())  # The norm divides it.
 
@@ -151,9 +169,13 @@ def least_squares(
 ) -> Tensor:
     """The matrix [outputs, inputs] that best maps each of `inputs` to its row of `wanted`."""
     weighted = inputs if weights is None else inputs * weights[:, None]
-    gram = weighted.T @ inputs
+    return _solved(weighted.T @ inputs, weighted.T @ wanted, ridge)
+
+
+def _solved(gram: Tensor, products: Tensor, ridge: float) -> Tensor:
+    """Least squares, from its sums: `gram` [inputs, inputs] and `products` [inputs, outputs]."""
     gram.diagonal().add_(ridge * gram.diagonal().mean() + 1e-12)
-    return torch.linalg.solve(gram, weighted.T @ wanted).T
+    return torch.linalg.solve(gram, products).T
 
 
 def _normed(x: Tensor) -> Tensor:

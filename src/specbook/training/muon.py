@@ -13,10 +13,12 @@ from torch import Tensor
 MOMENTUM = 0.9
 QUINTIC = (3.4445, -4.7750, 2.0315)
 """Jordan's polynomial. Applied a few times, it takes any singular value below 1 to about 1."""
+FULL_RATE_INPUTS = 1728
+"""A matrix with more inputs takes smaller steps, since the changes of all of them add up."""
 
 
 class Muon(torch.optim.Optimizer):
-    """Each step changes a parameter's numbers by about `lr`, in root mean square.
+    """Each step changes a parameter's numbers by at most about `lr`, in root mean square.
 
     With `block_rows`, a matrix is orthogonalised so many rows at a time, which is far cheaper.
     """
@@ -41,12 +43,14 @@ class Muon(torch.optim.Optimizer):
                 continue
             momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 1 - MOMENTUM)
             update = parameter.grad.lerp(momentum, MOMENTUM)
+            rate = group["lr"]
             if parameter.ndim == 2:
+                rate *= min(FULL_RATE_INPUTS / parameter.shape[1], 1)
                 blocks = update.split(self.block_rows or len(update))
                 update = torch.cat([orthogonalised(block) for block in blocks])
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                parameter.mul_(1 - rate * group["weight_decay"])
             root_mean_square = update.square().mean().sqrt() + 1e-20
-            parameter.sub_(group["lr"] * update / root_mean_square)
+            parameter.sub_(rate * update / root_mean_square)
 
 
 def orthogonalised(matrix: Tensor, repeats: int = 5) -> Tensor:

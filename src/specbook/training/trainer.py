@@ -29,7 +29,9 @@ ANCHOR_SHARE = 1 / 6
 """The share of positions that is drafted to full depth. The rest train the first guess only."""
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
-WARM_START_TOKENS = 32_768
+WARM_START_TOKENS = 64
+"""For each number of a state's width, up to a limit that keeps their taps to a few gigabytes."""
+MOST_WARM_START_NUMBERS = 2**28
 COMMON_TOKENS = 2048
 RANDOM_TOKENS = 512
 """The sizes of the sample that `Trainer._output` scores some heads on."""
@@ -39,7 +41,9 @@ def new_head(corpus: Corpus, settings: Settings) -> Head:
     """An untrained head for the target and the commonest tokens of `corpus`."""
     vocabulary = corpus.commonest_tokens(settings.draft_vocab)
     length = corpus.recipe.length
-    count = min(math.ceil(WARM_START_TOKENS / length), len(corpus))
+    width = corpus.identity.width
+    tokens = min(WARM_START_TOKENS * width, MOST_WARM_START_NUMBERS // width)
+    count = min(math.ceil(tokens / length), len(corpus))
     # Never the first token, whose states are huge in most models.
     start = max(corpus.preamble(), 1)
     start = min(start, length - 3)
