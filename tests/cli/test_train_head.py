@@ -157,7 +157,7 @@ def test_an_existing_file_is_never_replaced(command, tmp_path, capsys):
         ("--epochs nan", "epochs"),
         ("--draft-vocab -1", "draft_vocab"),
         ("--rows 0", "rows"),
-        ("--out nowhere/head", "--out"),
+        ("--out nowhere/head", "cannot write the head to nowhere"),
         ("--prompts nothing.txt", "nothing.txt"),
     ],
 )

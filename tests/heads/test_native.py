@@ -245,11 +245,19 @@ def test_it_drafts_in_16_bits_and_only_beside_the_copy_that_it_was_read_for(tmp_
         sb.generate(sb.load(folder, device="cpu"), PROMPT, drafter)
 
 
+def test_it_is_found_after_a_change_of_folder_and_read_only_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    released("glm4_moe", tmp_path / "models")
+    target = sb.load("models/glm4_moe", device="cpu")
+    monkeypatch.chdir(tmp_path / "models")
+    assert sb.MTPDrafter.load(target).head is sb.MTPDrafter.load(target, k=2).head
+
+
 def test_a_fine_tune_that_dropped_the_layer_is_told_to_train_a_head(tmp_path):
     tiny_module("glm4_moe", **FAMILIES["glm4_moe"]).save_pretrained(tmp_path)
     target = sb.load(tmp_path, device="cpu")
     assert target.module.config.num_mtp_layers == 1
-    with pytest.raises(ValueError, match="train-head"):
+    with pytest.raises(ValueError, match=r"no MTP layer.*train-head"):
         sb.MTPDrafter.load(target)
 
 

@@ -4,16 +4,18 @@ import signal
 import threading
 from functools import partial
 
+import numpy
 import pytest
 import torch
 from torch import nn
 
 import specbook as sb
-from specbook.drafters.kinds import drafter_for
+from specbook.drafters.kinds import drafter_for, load_head
 from specbook.heads.export import export_head
 from specbook.heads.head import OWN_CLASSES
 from specbook.training.corpus import Corpus
 from specbook.training.objective import soft_cross_entropy
+from specbook.training.trainer import Trainer
 from support import saved, tiny_module
 
 PROMPTS = [[first, first + 1] for first in range(20)]
@@ -119,16 +121,56 @@ def test_a_loss_of_ones_own_is_the_whole_loss_unless_states_are_asked_for(train)
     assert not torch.equal(squared, no_states)
 
 
-def test_a_checkpoint_is_not_resumed_under_another_loss(train):
-    def interrupting(draft_logits, target_logits):
-        if len(draft_logits) > 20:  # In training, and not in the trial before it.
-            signal.raise_signal(signal.SIGINT)
+def test_a_checkpoint_is_resumed_only_under_the_loss_that_made_it(train, monkeypatch):
+    def softened(draft_logits, target_logits, temperature):
+        return soft_cross_entropy(draft_logits, target_logits / temperature)
+
+    def interrupted_step(trainer, step=Trainer.step):
+        signal.raise_signal(signal.SIGINT)
+        return step(trainer)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", interrupted_step)
+        with pytest.raises(KeyboardInterrupt):
+            train("head", loss=partial(softened, temperature=1))
+    with pytest.raises(ValueError, match="loss partial, not None"):
+        train("head")
+    with pytest.raises(ValueError, match="your loss has changed"):
+        train("head", loss=partial(softened, temperature=2))
+    said = []
+    train("head", loss=partial(softened, temperature=1), progress=said.append)
+    assert "Resuming after step 1 of 4." in said
+
+
+def test_of_two_classes_with_one_name_it_returns_the_one_that_it_trained(train):
+    classes = [with_a_last_layer(sb.MTPHead) for _ in range(2)]
+    assert type(train("first", classes[0])) is classes[0]
+    with_a_last_layer(sb.Eagle3Head)
+    with pytest.raises(ValueError, match="own class of mtp head"):
+        load_head("first")
+
+
+def test_a_sweep_may_give_it_numpys_numbers(target, tmp_path):
+    numbers = {"depth": 2, "seed": 1, "rows": 4, "length": 16, "tokens": 128, "mlp_width": 8}
+    options = {name: numpy.int64(number) for name, number in numbers.items()}
+    head = sb.train_head(target, tmp_path / "head", prompts=PROMPTS, **options)
+    assert head.depth == 2
+
+
+def test_an_output_bias_is_trained_with_and_never_dropped_on_export(tmp_path):
+    phi = sb.load(tiny_module("phi"), device="cpu")
+    lessons = []
+
+    def noting(draft_logits, target_logits):
+        lessons.append(target_logits)
         return soft_cross_entropy(draft_logits, target_logits)
 
-    with pytest.raises(KeyboardInterrupt):
-        train("head", loss=interrupting)
-    with pytest.raises(ValueError, match="loss interrupting, not None"):
-        train("head")
+    with torch.no_grad():
+        phi.module.lm_head.bias += 100
+    head = sb.train_head(phi, tmp_path / "head", "eagle3", noting, **SMALL_RUN)
+    assert lessons[-1].mean() > 90
+    with pytest.raises(ValueError, match="has a bias"):
+        export_head(head, phi, tmp_path / "exported", torch.float32)
 
 
 @pytest.mark.parametrize("kind", ["mtp", "block", "eagle3"])
@@ -170,12 +212,24 @@ class Misshapen(sb.MTPHead):
         return hidden[..., :3]
 
 
+class OnlyForTraining(sb.MTPHead):
+    def join(self, hidden, following):
+        return self.projection(torch.cat([following, hidden], dim=2))
+
+
+class InPlace(sb.MTPHead):
+    def join(self, hidden, following):
+        return super().join(hidden, following).sigmoid().mul_(2)
+
+
 @pytest.mark.parametrize(
     ("options", "error", "named"),
     [
         ({"kind": "eagle"}, ValueError, "kind must be"),
         ({"kind": nn.Linear}, ValueError, "subclass of one of Eagle3Head"),
         ({"kind": Misshapen}, RuntimeError, "shape"),
+        ({"kind": OnlyForTraining}, IndexError, "Dimension"),
+        ({"kind": InPlace}, RuntimeError, "inplace"),
         ({"kind": "medusa", "mlp_width": 8}, ValueError, "no mlp_width"),
         ({"kind": "eagle3", "attention_heads": 3}, ValueError, "attention_heads must divide"),
         ({"mlp_width": 10**9}, ValueError, "mlp_width"),

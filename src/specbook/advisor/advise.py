@@ -28,7 +28,7 @@ from specbook.api.prompt import Tools
 from specbook.core import Drafter, Model, Sampling
 from specbook.core.arguments import whole_number
 from specbook.drafters.head import HeadDrafter
-from specbook.drafters.kinds import best_head, drafter_for, read_any_head
+from specbook.drafters.kinds import best_head_drafter, drafter_for, read_any_head
 from specbook.drafters.model import ModelDrafter
 from specbook.heads.head import Head
 from specbook.prompts.entries import Prompts, entries_in
@@ -223,7 +223,7 @@ def _sample_of(target: Model, entries: list[Entry], most: int) -> list[list[int]
 
 def _head_drafter(target: Model, head: str | Path | Head | None) -> HeadDrafter | None:
     if head is None:
-        return best_head(target)
+        return best_head_drafter(target)
     if not isinstance(head, str | Path | Head):
         raise ValueError(f"head must be a head's file, not {type(head).__name__}")
     head = head if isinstance(head, Head) else read_any_head(head, target)

@@ -20,7 +20,7 @@ from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.head import HeadDrafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.ngram import NGramDrafter
-from specbook.drafters.policy.auto import auto_drafter, timed_head
+from specbook.drafters.policy.auto import auto_drafter, timed_without_draft
 from specbook.drafters.policy.by_seed import BySeed
 from specbook.timing.clock import timed
 from specbook.timing.passes import along
@@ -45,7 +45,7 @@ def head_tree_candidates(
 ) -> Iterator[Candidate]:
     """What `auto_drafter` makes of a head where trees are cheap. No chain does as well there."""
     if backend_of(work.target).checks_cheaply and work.target.reads_trees:
-        yield _simulated(work, "auto", timed_head(heads, work.target), answers)
+        yield _simulated(work, "auto", timed_without_draft(heads, work.target), answers)
 
 
 def model_candidates(

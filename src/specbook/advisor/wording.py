@@ -97,7 +97,9 @@ def _next_steps(advice: Findings) -> list[str]:
         "depth lowered as they arrive. To measure that, run specbook bench --users with the same "
         "models and prompts."
     ]
-    if method in ("auto", *METHODS):
+    if method == "auto" and advice.draft is None:  # That flag would load the usual draft model.
+        steps.append("In Python, use sb.auto_drafter(target)")
+    elif method in ("auto", *METHODS):
         steps.append(_drafter_flag(method, k, advice.head))
     return steps
 

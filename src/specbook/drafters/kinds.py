@@ -43,7 +43,7 @@ def drafter_for(head: Head) -> HeadDrafter[Any]:
     return KINDS[str(head.package_kind())](head)
 
 
-def shipped_head(kind: str, target: Model) -> HeadDrafter[Any] | None:
+def shipped_drafter(kind: str, target: Model) -> HeadDrafter[Any] | None:
     """A drafter with the head of this `kind` that ships for `target`, if one can serve it."""
     drafter = KINDS[kind]
     try:
@@ -52,7 +52,7 @@ def shipped_head(kind: str, target: Model) -> HeadDrafter[Any] | None:
         return None
 
 
-def best_head(target: Model) -> HeadDrafter[Any] | None:
+def best_head_drafter(target: Model) -> HeadDrafter[Any] | None:
     """A drafter with the target's own MTP layer, or else with the best head that ships for it."""
     try:
         native = native_head(target)
@@ -62,7 +62,7 @@ def best_head(target: Model) -> HeadDrafter[Any] | None:
     if native:
         return drafter_for(native)
     for kind in KINDS:
-        drafter = shipped_head(kind, target)
+        drafter = shipped_drafter(kind, target)
         if drafter:
             return drafter
     return None

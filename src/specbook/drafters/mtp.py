@@ -56,13 +56,17 @@ class MTPDrafter(SteppingDrafter[MTPHead]):
     @classmethod
     def usual_head(cls, target: Model) -> SteppingHead:
         """The MTP layer that `target` was released with, or else the head that ships for it."""
-        return native_head(target) or super().usual_head(target)
+        native = native_head(target)
+        try:
+            return native or super().usual_head(target)
+        except ValueError as error:
+            raise ValueError(f"no MTP layer was found in the target's files, and {error}") from None
 
 
 def native_head(target: Model) -> SteppingHead | None:
     """The MTP layer in the files of `target`, if they have one."""
     if not hasattr(target, "module"):  # Every family that has one runs in `transformers`.
         return None
-    from specbook.heads.native import read_native  # Late, because it imports `transformers`.
+    from specbook.heads.native import native_head_of  # Late, because it imports `transformers`.
 
-    return read_native(target)  # type: ignore[arg-type]
+    return native_head_of(target)  # type: ignore[arg-type]

@@ -90,7 +90,9 @@ def _weights(head: Eagle3Head, target: Model) -> dict[str, Tensor]:
         else:
             parts = ours[name].chunk(len(theirs))
         weights.update(zip(theirs, parts, strict=True))
-    weights["lm_head"] = next(head.output_layer(target).parameters())
+    weights["lm_head"], *bias = head.output_layer(target).parameters()
+    if bias:
+        raise ValueError(f"the output layer of {target.name} has a bias, which no engine would add")
     return weights
 
 

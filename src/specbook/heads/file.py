@@ -64,7 +64,7 @@ def read_head(path: str | Path, head_class: type[H]) -> H:
                 raise ValueError(f"{path} is damaged: the scales of {name} are misshapen")
             weights[name] = weights[name] * scales
         if "class" in facts:
-            head_class = _own_class(facts["class"], path)
+            head_class = _own_class(facts["class"], facts["kind"], path)
         with torch.random.fork_rng(devices=[]):  # Its first weights are random.
             head = head_class.from_facts(identity, weights["vocabulary"], facts)
         head.record = facts["record"]
@@ -82,11 +82,11 @@ def read_head(path: str | Path, head_class: type[H]) -> H:
     return head.float().requires_grad_(False).eval()
 
 
-def _own_class(name: str, path: Path) -> Any:
-    if name not in OWN_CLASSES:
+def _own_class(name: str, kind: str, path: Path) -> Any:
+    if name not in OWN_CLASSES or OWN_CLASSES[name].package_kind() != kind:
         raise ValueError(
-            f"{path} holds a {name}, which is a class of its author's own. Load it from Python, "
-            "after you define or import that class"
+            f"{path} holds a {name}, which is its author's own class of {kind} head. Load it from "
+            "Python, after you define or import that class"
         )
     return OWN_CLASSES[name]
 

@@ -118,18 +118,9 @@ class Head(nn.Module, ABC):
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.parameters())
 
-    @torch.no_grad()
     def output_layer(self, target: Model) -> nn.Module:
-        """The target's output layer cut to `vocabulary`: [..., width] to [..., draft_vocab]."""
-        weight, bias = target.output_rows(self.vocabulary)
-        layer = nn.Linear(self.identity.width, len(weight), bias=bias is not None, device="meta")
-        layer.weight = nn.Parameter(weight.float())
-        if bias is not None:
-            layer.bias = nn.Parameter(bias.float())
-        layer.requires_grad_(False)
-        if target.logit_soft_cap:
-            return nn.Sequential(layer, SoftCap(target.logit_soft_cap))
-        return layer
+        """From guessed states [..., width] to logits [..., draft_vocab]."""
+        return borrowed_output(target, self.vocabulary)
 
     def for_drafting(self, target: Model) -> tuple[Self, nn.Module]:
         """Copies of it and of its output layer, in the form that is fastest beside `target`."""
@@ -144,6 +135,20 @@ class Head(nn.Module, ABC):
             part.to(target.device, dtype).requires_grad_(False)
             head.backend.convert(part, rounding)
         return head, output
+
+
+@torch.no_grad()
+def borrowed_output(target: Model, ids: Tensor) -> nn.Module:
+    """A copy of the target's output layer, cut to the tokens `ids` [tokens]."""
+    weight, bias = target.output_rows(ids)
+    layer = nn.Linear(weight.shape[1], len(weight), bias=bias is not None, device="meta")
+    layer.weight = nn.Parameter(weight.float())
+    if bias is not None:
+        layer.bias = nn.Parameter(bias.float())
+    layer.requires_grad_(False)
+    if target.logit_soft_cap:
+        return nn.Sequential(layer, SoftCap(target.logit_soft_cap))
+    return layer
 
 
 class SoftCap(nn.Module):

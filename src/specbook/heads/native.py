@@ -8,6 +8,7 @@ and fill that with the MTP layer's weights.
 import copy
 import inspect
 from typing import Any, NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -108,14 +109,23 @@ class NativeMTPHead(SteppingHead):
         return self, target.module.get_output_embeddings()
 
 
+_read: WeakKeyDictionary[Model, NativeMTPHead | None] = WeakKeyDictionary()
+
+
+def native_head_of(target: TransformersModel) -> NativeMTPHead | None:
+    """`read_native`, done once for each target, so that all its drafters share the weights."""
+    if target not in _read:
+        _read[target] = read_native(target)
+    return _read[target]
+
+
 def read_native(target: TransformersModel) -> NativeMTPHead | None:
     """The first MTP layer in the files of `target`, or None if they hold none that we know."""
     config = target.module.config.get_text_config()
-    source = target.source or target.module.name_or_path
-    if config.model_type not in NAMINGS or not source:
+    if config.model_type not in NAMINGS or target.folder is None:
         return None
     naming = Naming(*(start.format(depth=target.depth) for start in NAMINGS[config.model_type]))
-    checkpoint = Checkpoint(source)
+    checkpoint = Checkpoint(target.folder)
     names = [name for name in checkpoint.tensors if name.startswith(naming)]
     if not names:  # Fine-tunes often drop the layer, and keep its line in the configuration.
         return None

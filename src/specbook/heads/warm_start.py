@@ -113,10 +113,10 @@ def _wire_induction_heads(
     # A token's *name* is a short vector, kept in the parts of a head that hardly turn.
     half = size // 2
     still = torch.tensor([n for n in range(size) if n % half >= TURNING_SHARE * size / 2])
-    long = 7 * len(still) // 11
+    long = 7 * len(still) // 11  # 28 of a usual head's 44, for the later token of the two.
     short = len(still) - long
-    usable = even[size // 16 :]
-    leading = usable[: 5 * size // 2]
+    usable = even[size // 16 :]  # Without the few widest directions.
+    leading = usable[: 5 * size // 2]  # A name is a random mix of these.
     naming = _rotation(len(leading))[:long] @ leading  # [long, width]
 
     def fit_name(named: Tensor, length: int) -> Tensor:

@@ -7,6 +7,7 @@ as it does for our own Llama. `hybrid.py` adds recurrent layers, and any other m
 import inspect
 import threading
 from collections.abc import Collection, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -37,9 +38,11 @@ class TransformersModel(Model):
 
     Attributes:
         depth: How many layers it has.
+        folder: Where the files that it was read from lie, if they are on this machine.
         has_streams: Whether its layers pass on several states for each token, as Gemma 3n's do.
     """
 
+    folder: Path | None = None
     has_streams = False
 
     def __init__(self, module: Any, name: str, kernel: str = "portable") -> None:

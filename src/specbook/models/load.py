@@ -113,6 +113,7 @@ def _from_object(module: Any, device: Any, dtype: Any, kernel: str | None, token
     if dtype is not None:
         module = module.to(parse_dtype(dtype))
     model = adapt(module, _name_of(module))
+    model.folder = _folder_of(module)
     model.tokenizer = tokenizer
     set_endings(model, getattr(module, "generation_config", None), module.config)
     _say_if_cut(model, module.config)
@@ -129,6 +130,22 @@ def _name_of(module: Any) -> str:
     if HUB_ID.fullmatch(source) and not Path(source).is_dir():
         return source
     return Path(source).resolve().name
+
+
+def _folder_of(module: Any) -> Path | None:
+    """Its folder, or its own revision's in the Hub's usual cache. Nothing is downloaded."""
+    from huggingface_hub import try_to_load_from_cache
+
+    from specbook.models.hub import HUB_ID
+
+    source = str(module.name_or_path or "")
+    if source and Path(source, "config.json").is_file():
+        return Path(source).resolve()
+    if not HUB_ID.fullmatch(source):
+        return None
+    revision = getattr(module.config, "_commit_hash", None)
+    file = try_to_load_from_cache(source, "config.json", revision=revision)
+    return Path(file).parent if isinstance(file, str) else None
 
 
 def open_checkpoint(source: str | Path) -> Any:
@@ -198,7 +215,9 @@ def _from_files(
         if is_llama:  # The weights turned out to need `transformers`.
             placement = place(parameters, device, dtype, kernel, ADAPTER_BYTES, weights)
             _require_room(name, parameters, placement)
-        model = adapt(read_with_transformers(checkpoint, placement), name, placement.kernel)
+        adapted = adapt(read_with_transformers(checkpoint, placement), name, placement.kernel)
+        adapted.folder = checkpoint.folder.resolve()
+        model = adapted
         reason = obstacle or "its weights are not the usual safetensors"
         _say_slower(name, reason, model.reads_trees)
     if placement.rounding:

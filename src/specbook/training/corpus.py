@@ -85,7 +85,8 @@ class Corpus:
             entries = entries_in(prompts, None, tools, chat_template_kwargs)
             ids = _distinct_ids(target, entries)
             digest = _digest(entries)
-        training, held_out = _split(ids, whole_number("seed", seed, at_least=0))
+        seed = whole_number("seed", seed, at_least=0)
+        training, held_out = _split(ids, seed)
         settings: dict[str, Any] = {"tools": tools, "chat_template_kwargs": chat_template_kwargs}
         self.training_writer = DialogueWriter(target, training, greedy=False, **settings)
         self.held_out_writer = DialogueWriter(target, held_out, greedy=True, **settings)
@@ -94,12 +95,12 @@ class Corpus:
         if prompts is None and has_settings:  # Tools alone can fill a text of the usual length.
             longest = len(self.training_writer.before) + REQUEST_TOKENS
         length = _text_length(target, longest, length)
-        whole_number("tokens", tokens, at_least=1)
+        tokens = whole_number("tokens", tokens, at_least=1)
         texts = (tokens + length - 1) // length  # Rounded up.
         if rows is None:
             rows = max(SHARD_TOKENS // length, 1)
         most_rows = max(MOST_SHARD_TOKENS // length, 1)
-        whole_number("rows", rows, at_least=1, at_most=most_rows)
+        rows = whole_number("rows", rows, at_least=1, at_most=most_rows)
         self.recipe = Recipe(length, rows, seed, digest)
         self.shards = (texts + rows - 1) // rows
         self._check_room()
@@ -249,7 +250,7 @@ def _text_length(target: Model, longest: int, length: int | None) -> int:
     if length is None:
         wanted = max(LENGTH, longest + ROOM_TO_ANSWER)
         length = min(wanted, target.context_length)
-    whole_number("length", length, at_least=2)
+    length = whole_number("length", length, at_least=2)
     if not longest < length <= target.context_length:
         raise ValueError(
             f"length must be above the longest prompt's {longest} tokens and at most the context "

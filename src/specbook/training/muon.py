@@ -14,7 +14,8 @@ MOMENTUM = 0.9
 QUINTIC = (3.4445, -4.7750, 2.0315)
 """Jordan's polynomial. Applied a few times, it takes any singular value below 1 to about 1."""
 FULL_RATE_INPUTS = 1728
-"""A matrix with more inputs takes smaller steps, since the changes of all of them add up."""
+"""A matrix with more inputs takes smaller steps, since the changes of all of them add up. This
+is the widest in a head for SmolLM2-135M, on which the usual learning rate was chosen."""
 
 
 class Muon(torch.optim.Optimizer):

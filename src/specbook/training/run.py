@@ -22,21 +22,33 @@ REPORT_SECONDS = 15
 Say = Callable[[str], None]
 
 
-def accelerator_for(device: torch.device) -> Any:
-    """Hugging Face's `Accelerator`, in 16 bits on CUDA. With float16 it scales the loss."""
-    from accelerate import Accelerator, InitProcessGroupKwargs  # Late, because it takes a second.
+def accelerator_for(device: torch.device, may_skip_weights: bool = False) -> Any:
+    """Hugging Face's `Accelerator`, in 16 bits on CUDA. With float16 it scales the loss.
+
+    Processes must be told if a step `may_skip_weights`, or they wait for those gradients.
+    """
+    import accelerate  # Late, because it takes a second.
 
     precision = "no"
     if device.type == "cuda":
         precision = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
     # One process may wait for a whole shard of another's, which can outlast the usual limit.
-    patience = InitProcessGroupKwargs(timeout=timedelta(hours=6))
-    return Accelerator(
-        cpu=device.type == "cpu",
-        mixed_precision=precision,
-        device_placement=False,
-        kwargs_handlers=[patience],
-    )
+    patience = accelerate.InitProcessGroupKwargs(timeout=timedelta(hours=6))
+    sharing = accelerate.DistributedDataParallelKwargs(find_unused_parameters=may_skip_weights)
+    try:
+        return accelerate.Accelerator(
+            cpu=device.type == "cpu",
+            mixed_precision=precision,
+            device_placement=False,
+            kwargs_handlers=[patience, sharing],
+        )
+    except ValueError as error:
+        if "already been initialized" not in str(error):
+            raise
+        raise ValueError(
+            "Accelerate has already trained on another device or in another precision here, and "
+            "cannot change: restart Python, or the notebook"
+        ) from error
 
 
 def write_missing(corpus: Corpus, accelerator: Any, say: Say) -> None:

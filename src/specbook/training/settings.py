@@ -1,5 +1,6 @@
 """How a head is trained: the choices that a checkpoint must share with the run that resumes it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -49,20 +50,24 @@ class Settings:
     def __post_init__(self) -> None:
         self._check_kind()
         for name in ("depth", "draft_vocab", "batch_tokens"):
-            whole_number(name, getattr(self, name), at_least=1)
+            self._check(name, whole_number, at_least=1)
         for name in ("epochs", "learning_rate"):
-            real_number(name, getattr(self, name), zero_allowed=False)
-        whole_number("seed", self.seed, at_least=0)
+            self._check(name, real_number, zero_allowed=False)
+        self._check("seed", whole_number, at_least=0)
         if self.attention_heads is not None:
-            whole_number("attention_heads", self.attention_heads, at_least=1, at_most=MOST_HEADS)
+            self._check("attention_heads", whole_number, at_least=1, at_most=MOST_HEADS)
         if self.mlp_width is not None:
-            whole_number("mlp_width", self.mlp_width, at_least=1, at_most=MOST_MLP_WIDTH)
+            self._check("mlp_width", whole_number, at_least=1, at_most=MOST_MLP_WIDTH)
         if self.sizes and not self.head_class.takes_sizes:
             raise ValueError(f"a {self.head_class.kind} head has no {' or '.join(self.sizes)}")
         if not (self.loss is None or callable(self.loss)):
             raise ValueError("loss must be a function of the draft's logits and the target's")
         if self.state_weight is not None:
-            real_number("state_weight", self.state_weight)
+            self._check("state_weight", real_number)
+
+    def _check(self, name: str, checked: Callable[..., float], **limits: Any) -> None:
+        """Keep a field as a plain number, since JSON cannot hold one of NumPy's."""
+        object.__setattr__(self, name, checked(name, getattr(self, name), **limits))
 
     def _check_kind(self) -> None:
         kind: Any = self.kind

@@ -12,19 +12,18 @@ from specbook.api.prompt import Tools
 from specbook.core import Model, require_model
 from specbook.core.arguments import real_number, whole_number
 from specbook.drafters.kinds import load_head
-from specbook.heads.eagle3 import usual_taps
 from specbook.heads.file import BITS, save_head
-from specbook.heads.head import Head
-from specbook.heads.texts import Texts
+from specbook.heads.head import OWN_CLASSES, Head
 from specbook.models.load import load
 from specbook.models.placement import choose_device
 from specbook.prompts.entries import Prompts, entries_in
 from specbook.timing import machine
 from specbook.training.corpus import Corpus
-from specbook.training.objective import TokenLoss, rollouts
+from specbook.training.objective import TokenLoss
 from specbook.training.run import accelerator_for, train_to_the_end, write_missing
 from specbook.training.settings import Settings
 from specbook.training.trainer import Trainer, check_checkpoint, new_head
+from specbook.training.trial import try_out
 
 USUAL_TOKENS = 200_000
 SAVE_EVERY = 30
@@ -53,10 +52,12 @@ def train_head(
     notes: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Head:
-    """Train a draft head for `target`, save it as `out`, and return it. A second call resumes.
+    """Train a draft head for `target`, save it as `out`, and return it.
+
+    If the run is interrupted, the same call resumes it.
 
     Args:
-        target: A model, or what `load` takes.
+        target: A model from `load`, or its Hub id, folder or GGUF file.
         kind: "mtp", "medusa", "block" or "eagle3", or a subclass of one of those heads.
         loss: From the draft's logits and the target's, both [examples, tokens], to one number.
         tokens: How much text the target writes for the head to learn from.
@@ -68,7 +69,7 @@ def train_head(
         save_every: The seconds between checkpoints.
         progress: Called with a line of text now and then, as `print` can be.
         notes: Anything else to keep in the head's `record`.
-        options: The fields of `Settings`, and for a target's name those of `load`.
+        options: The fields of `Settings`, and for a target's name those in `LOADING`.
     """
     # Writing the texts may take hours, so whatever can be checked is checked first.
     loading = {name: options.pop(name) for name in LOADING if name in options}
@@ -90,7 +91,10 @@ def train_head(
         if loading:
             raise ValueError(f"target is loaded already, so give {min(loading)} to sb.load")
         device = target.device
-    accelerator = accelerator_for(device)
+    accelerator = accelerator_for(device, may_skip_weights=not settings.head_class.is_ours())
+    is_shared = accelerator.num_processes > 1
+    if is_shared and isinstance(target, Model) and device != accelerator.device:
+        raise ValueError("each process needs the target on its own GPU, so give target as a name")
 
     def tell(message: str) -> None:
         if progress and accelerator.is_main_process:
@@ -98,7 +102,6 @@ def train_head(
 
     if isinstance(target, str | Path):
         tell(f"Loading {target} ...")
-        is_shared = accelerator.num_processes > 1
         target = load(target, device=accelerator.device if is_shared else device, **loading)
     corpus = Corpus(
         target,
@@ -113,12 +116,17 @@ def train_head(
         chat_template_kwargs=chat_template_kwargs,
     )
     settings.check_length(corpus.recipe.length)
-    _try_a_step(target, settings)
+    trial_loss = try_out(target, settings)
     if checkpoint.exists():
-        check_checkpoint(checkpoint, corpus, settings)
+        check_checkpoint(checkpoint, corpus, settings, trial_loss)
 
     write_missing(corpus, accelerator, tell)
-    trainer = Trainer(new_head(corpus, settings), corpus, settings, accelerator)
+    if checkpoint.exists():  # It will replace the first weights, so they need no warm start.
+        head = settings.untrained_head(target, corpus.commonest_tokens(settings.draft_vocab))
+    else:
+        tell("Working out the first weights ...")
+        head = new_head(corpus, settings)
+    trainer = Trainer(head, corpus, settings, accelerator, trial_loss)
     head = train_to_the_end(trainer, checkpoint, save_every, tell)
     if accelerator.is_main_process:
         head.record |= notes | {"hardware": machine.hardware(target.device)}
@@ -126,6 +134,8 @@ def train_head(
         checkpoint.unlink()
         tell(f"The texts in {data} can be deleted, or kept for another head.")
     accelerator.wait_for_everyone()
+    if not head.is_ours():  # Another class may have taken its name since it was defined.
+        OWN_CLASSES[type(head).__name__] = type(head)
     return load_head(out)
 
 
@@ -136,33 +146,17 @@ def _settings(kind: Any, loss: Any, options: dict[str, Any]) -> Settings:
     return Settings(kind, loss=loss, **options)
 
 
-def _try_a_step(target: Model, settings: Settings) -> None:
-    """Take a loss on a made-up text, so that a fault in a class or a loss shows at once."""
-    vocabulary = torch.arange(min(target.vocab_size, 64))
-    head = settings.untrained_head(target, vocabulary).to(target.device)
-    tokens = [place % target.vocab_size for place in range(settings.depth + 2)]
-    taps = usual_taps(target) if head.reads_taps else ()
-    with torch.no_grad():
-        read = target.forward(tokens, scored=1, taps=taps)
-    ids = torch.tensor([tokens])
-    tapped = None if read.taps is None else read.taps[None]
-    texts = Texts(ids, read.hidden[None], ids >= 0, tapped).to(target.device)
-    anchors = torch.tensor([0], device=target.device)
-    guessed, wanted = rollouts(head, target, texts, anchors, start=0)
-    settings.objective(guessed, wanted, head.output_layer(target))
-
-
 def _places(out: str | Path, data: str | Path | None) -> tuple[Path, Path, Path]:
     """The head's file, its checkpoint and the folder of texts, if they can be written."""
     out = Path(out).expanduser()
     if out.is_dir() or not _is_writable_folder(out.parent):
-        raise ValueError(f"--out cannot write to {out}: name a file in a folder that exists")
+        raise ValueError(f"cannot write the head to {out}: name a file in a folder that exists")
     checkpoint = out.with_name(f"{out.name}.checkpoint")
     if out.exists():
-        raise ValueError(f"--out {out} already exists: move it, or name another file")
+        raise ValueError(f"{out} already exists: move it, or name another file")
     data = Path(data).expanduser() if data else out.with_name("head-data")
     if data.exists() and not _is_writable_folder(data):
-        raise ValueError(f"--data {data} is not a folder that can be written to")
+        raise ValueError(f"cannot write the texts to {data}: name a folder that can be written to")
     return out, checkpoint, data
 
 

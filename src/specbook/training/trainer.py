@@ -7,16 +7,14 @@ are all that a checkpoint needs, and a resumed run ends where an unbroken one wo
 import math
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from specbook.heads.head import Head
+from specbook.heads.head import Head, borrowed_output
 from specbook.heads.storage import open_file, prefixed, tensors_under, write_file
 from specbook.heads.texts import Texts
 from specbook.timing.clock import clock
@@ -29,9 +27,9 @@ ANCHOR_SHARE = 1 / 6
 """The share of positions that is drafted to full depth. The rest train the first guess only."""
 WEIGHT_DECAY = 0.3
 WARM_UP = 0.03
-WARM_START_TOKENS = 64
-"""For each number of a state's width, up to a limit that keeps their taps to a few gigabytes."""
+WARM_START_TOKENS_PER_WIDTH = 64
 MOST_WARM_START_NUMBERS = 2**28
+"""A wider target needs more tokens for a warm start. This limit keeps them to a few gigabytes."""
 COMMON_TOKENS = 2048
 RANDOM_TOKENS = 512
 """The sizes of the sample that `Trainer._output` scores some heads on."""
@@ -42,7 +40,7 @@ def new_head(corpus: Corpus, settings: Settings) -> Head:
     vocabulary = corpus.commonest_tokens(settings.draft_vocab)
     length = corpus.recipe.length
     width = corpus.identity.width
-    tokens = min(WARM_START_TOKENS * width, MOST_WARM_START_NUMBERS // width)
+    tokens = min(WARM_START_TOKENS_PER_WIDTH * width, MOST_WARM_START_NUMBERS // width)
     count = min(math.ceil(tokens / length), len(corpus))
     # Never the first token, whose states are huge in most models.
     start = max(corpus.preamble(), 1)
@@ -59,19 +57,37 @@ def recipe_of(corpus: Corpus, settings: Settings) -> dict[str, object]:
     return settings.as_facts() | asdict(corpus.recipe) | {"texts": len(corpus)}
 
 
-def check_checkpoint(path: Path, corpus: Corpus, settings: Settings) -> None:
+def check_checkpoint(
+    path: Path, corpus: Corpus, settings: Settings, trial_loss: float | None
+) -> None:
+    """Refuse a checkpoint of another run. `trial_loss` is what `try_out` returned for this one."""
     corpus.check(path, "checkpoint", recipe_of(corpus, settings), "--out")
+    with open_file(path, "checkpoint") as (_, facts):
+        stored = facts.get("trial_loss")
+    if stored and trial_loss and not math.isclose(stored, trial_loss, rel_tol=1e-3):
+        raise ValueError(
+            f"your class or your loss has changed since {path} was saved. "
+            "To start afresh, delete that file"
+        )
 
 
 class Trainer:
     """Trains `head` on `corpus`, a `step` at a time. Each process takes a share of every batch."""
 
-    def __init__(self, head: Head, corpus: Corpus, settings: Settings, accelerator: Any) -> None:
+    def __init__(
+        self,
+        head: Head,
+        corpus: Corpus,
+        settings: Settings,
+        accelerator: Any,
+        trial_loss: float | None = None,
+    ) -> None:
         settings.check_length(corpus.recipe.length)
         self.head = head.to(corpus.target.device)
         self.corpus = corpus
         self.settings = settings
         self.accelerator = accelerator
+        self.trial_loss = trial_loss
         self.target = corpus.target
         self.output = head.output_layer(self.target)
         self.common = corpus.commonest_tokens(COMMON_TOKENS).to(self.target.device)
@@ -126,8 +142,7 @@ class Trainer:
         chance = Random(f"{self.settings.seed}/tokens {self.steps_done}")
         drawn = chance.choices(range(self.target.vocab_size), k=RANDOM_TOKENS)
         ids = torch.cat([self.common, texts.tokens.flatten(), self.common.new_tensor(drawn)])
-        weight, _ = self.target.output_rows(ids.unique())
-        return partial(functional.linear, weight=weight.float())
+        return borrowed_output(self.target, ids.unique())
 
     def _texts_of_step(self) -> list[int]:
         """This process's share of the batch. Each epoch takes the texts in an order of its own."""
@@ -161,11 +176,12 @@ class Trainer:
             "steps_done": self.steps_done,
             "seconds": self.seconds,
             "loss_scaler": scaler_state,
+            "trial_loss": self.trial_loss,
         }
         write_file(path, "checkpoint", tensors, facts)
 
     def resume(self, path: Path) -> None:
-        check_checkpoint(path, self.corpus, self.settings)
+        check_checkpoint(path, self.corpus, self.settings, self.trial_loss)
         with open_file(path, "checkpoint") as (file, facts):
             try:
                 self.head.load_state_dict(tensors_under(file, "head."))

@@ -8,7 +8,7 @@ from specbook.drafters.cascade import CascadeDrafter
 from specbook.drafters.costs import SMALL_PASSES, measured_budget, prices_from
 from specbook.drafters.growing import USUAL_NODES
 from specbook.drafters.head import HeadDrafter
-from specbook.drafters.kinds import best_head, shipped_head
+from specbook.drafters.kinds import best_head_drafter, shipped_drafter
 from specbook.drafters.model import ModelDrafter
 from specbook.drafters.ngram import COPYING, NGramDrafter
 from specbook.drafters.policy.by_load import DepthByLoad
@@ -33,10 +33,10 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     require_model("target", target)
     require_model("draft", draft or target)
     if draft is None or draft is target:
-        head = best_head(target)
-        drafter = _untimed_head(head)
+        head = best_head_drafter(target)
+        drafter = _untimed_without_draft(head)
         if not repeatable:
-            drafter = BySeed(seeded=drafter, unseeded=timed_head(head, target))
+            drafter = BySeed(seeded=drafter, unseeded=timed_without_draft(head, target))
     else:
         draft = for_drafting(draft)
         drafter = _untimed_model(target, draft)
@@ -46,14 +46,14 @@ def auto_drafter(target: Model, draft: Model | None = None, *, repeatable: bool 
     return drafter
 
 
-def _untimed_head(head: HeadDrafter[Any] | None) -> Drafter:
+def _untimed_without_draft(head: HeadDrafter[Any] | None) -> Drafter:
     return NGramDrafter() if head is None else _copying_first(head)
 
 
-def timed_head(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
+def timed_without_draft(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
     """The choice with no draft model, for which it may time some passes."""
     if target.stays_on_device:
-        return _untimed_head(head)
+        return _untimed_without_draft(head)
     checks_cheaply = backend_of(target).checks_cheaply
     if head is None:
         return NGramDrafter(min_match=1 if checks_cheaply else COPYING)
@@ -65,7 +65,7 @@ def timed_head(head: HeadDrafter[Any] | None, target: Model) -> Drafter:
 def _untimed_model(target: Model, draft: Model) -> Drafter:
     is_tuned = backend_of(target).checks_cheaply
     if is_tuned and target.reads_trees and draft.vocab_size == target.vocab_size:
-        mtp = shipped_head("mtp", draft)  # Reading ahead has no taps to give.
+        mtp = shipped_drafter("mtp", draft)  # Reading ahead has no taps to give.
         return CascadeDrafter(draft, mtp.head if mtp else None)
     return _copying_first(ModelDrafter(draft))
 
