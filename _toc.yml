@@ -45,6 +45,7 @@ parts:
       - file: book/kernel
       - file: book/quantised
       - file: book/gpu
+      - file: book/heads
       - file: book/training
       - file: book/eagle3
       - file: book/contributing

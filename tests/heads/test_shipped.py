@@ -1,15 +1,20 @@
-"""The heads that come with the package, on the real model. They are format version 1."""
+"""The heads that come with the package, on the real model."""
+
+import shlex
+from argparse import Namespace
 
 import pytest
 import torch
 
 import specbook as sb
 from specbook.cli import main
+from specbook.cli.drafters import Choice
+from specbook.cli.pair import fill_in_defaults
 from specbook.drafters.kinds import load_head
 from specbook.heads.file import SHIPPED, save_head, shipped_paths
 from specbook.heads.texts import Texts
 from specbook.models.toy_llama import toy_llama
-from specbook.profiles import SMALL
+from specbook.profiles import LARGE, SMALL
 from specbook.prompts.tasks import task_prompts
 from specbook.training.objective import agreement
 from support import HEAD_DRAFTERS, every_head, random_head
@@ -38,8 +43,35 @@ def answered(target, prompt, answer, taps):
     return Texts(tokens, output.hidden[None], in_answer, tapped)
 
 
-def test_each_fits_in_15_megabytes():
-    assert max(file.stat().st_size for file in SHIPPED.glob("*/*")) <= 15e6
+def test_together_they_fit_in_45_megabytes():
+    assert sum(file.stat().st_size for file in SHIPPED.glob("*/*")) <= 45e6
+
+
+@pytest.mark.parametrize(
+    ("drafters", "profile", "target"),
+    [
+        (["eagle3"], "default", LARGE),
+        (["eagle3"], "quick", SMALL),
+        (["eagle3", "mtp"], "default", SMALL),
+        (["ngram+eagle3+block"], "default", SMALL),
+    ],
+)
+def test_a_command_takes_a_target_that_all_its_heads_serve(drafters, profile, target, monkeypatch):
+    monkeypatch.setenv("SPECBOOK_PROFILE", profile)
+    options = Namespace(k=None, target=None, draft=None, max_new_tokens=None)
+    fill_in_defaults(options, {name: Choice.parse(name) for name in drafters}, fewest_tokens=1)
+    assert options.target == target.id
+
+
+@pytest.mark.parametrize("file", sorted(SHIPPED.glob("*/*")), ids=lambda file: file.stem)
+def test_each_records_a_command_for_its_own_target_and_what_it_cost(file):
+    head = load_head(file)
+    words = shlex.split(head.record["command"])
+    flags = dict(zip(words[2::2], words[3::2], strict=True))
+    assert flags["--target"].endswith(file.parent.name)
+    assert (flags["--kind"], flags["--bits"]) == (head.kind, "8")
+    assert int(flags["--draft-vocab"]) == len(head.vocabulary)
+    assert head.record["training_seconds"] > 0
 
 
 def test_the_chapters_three_were_trained_alike_by_the_command_that_they_record():
@@ -71,6 +103,13 @@ def test_its_target_is_recognised_in_16_bits(dtype):
     target = sb.load(SMALL.id, device="cpu", dtype=dtype, kernel="portable")
     result = sb.generate(target, [1, 2], sb.MTPDrafter.load(target), max_new_tokens=3)
     assert result.drafted > 0
+
+
+@pytest.mark.real_model
+def test_with_no_draft_model_the_advisor_considers_the_heads_tree(smol):
+    advice = sb.advise(smol, ["Count to ten.", "Name a river."], max_new_tokens=12)
+    (auto,) = [each for each in advice.predictions if each.method == "auto"]
+    assert auto.tokens_per_round > 1.2
 
 
 @pytest.mark.real_model

@@ -133,18 +133,16 @@ def _name_of(module: Any) -> str:
 
 
 def _folder_of(module: Any) -> Path | None:
-    """Its folder, or its own revision's in the Hub's usual cache. Nothing is downloaded."""
+    """Its folder, or its place in the Hub's usual cache. Nothing is downloaded."""
     from huggingface_hub import try_to_load_from_cache
-
-    from specbook.models.hub import HUB_ID
 
     source = str(module.name_or_path or "")
     if source and Path(source, "config.json").is_file():
         return Path(source).resolve()
-    if not HUB_ID.fullmatch(source):
+    try:
+        file = try_to_load_from_cache(source, "config.json")
+    except ValueError:  # It is no Hub id either.
         return None
-    revision = getattr(module.config, "_commit_hash", None)
-    file = try_to_load_from_cache(source, "config.json", revision=revision)
     return Path(file).parent if isinstance(file, str) else None
 
 
