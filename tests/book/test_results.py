@@ -14,7 +14,8 @@ RESULTS, KERNEL, QUANTISED, README = (
     (ROOT / name).read_text(encoding="utf-8")
     for name in ("book/results.md", "book/kernel.md", "book/quantised.md", "README.md")
 )
-PAGES = {"results": RESULTS, "kernel": KERNEL, "quantised": QUANTISED}
+HEADS = (ROOT / "book/heads.md").read_text(encoding="utf-8")
+PAGES = {"results": RESULTS, "kernel": KERNEL, "quantised": QUANTISED, "heads": HEADS}
 
 
 def files_named(page):
@@ -60,4 +61,5 @@ def test_a_pages_runs_share_the_cpu_that_it_names(name, family):
 
 def test_the_readme_repeats_only_figures_of_those_pages():
     repeated = re.findall(r"\d\.\d\d×", README)
-    assert repeated and [figure for figure in repeated if figure not in RESULTS + QUANTISED] == []
+    pages = RESULTS + QUANTISED + HEADS
+    assert repeated and [figure for figure in repeated if figure not in pages] == []
