@@ -43,7 +43,7 @@ def free_candidates(
 def head_tree_candidates(
     work: Workload, heads: HeadDrafter, answers: Sequence[Transcript]
 ) -> Iterator[Candidate]:
-    """What `auto_drafter` makes of a head where trees are cheap. No chain does as well there."""
+    """What `auto_drafter` makes of a head where trees are cheap."""
     if backend_of(work.target).checks_cheaply and work.target.reads_trees:
         yield _simulated(work, "auto", timed_without_draft(heads, work.target), answers)
 

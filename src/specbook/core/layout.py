@@ -112,8 +112,10 @@ class Layout:
         zeros = torch.zeros_like(mask, dtype=dtype)
         return zeros.masked_fill_(~mask, torch.finfo(dtype).min)
 
-    def within(self, window: int) -> "Layout":
+    def within(self, window: int | None) -> "Layout":
         """The same pass for a layer in which a token sees only so many tokens, its own included."""
+        if window is None or window >= self.span:  # Nothing is out of sight.
+            return self
         mask = self.mask
         # A token's ancestors lie in the order of their positions, so we keep the last of them.
         too_old = self.positions[:, None, :, None] + 1 - window

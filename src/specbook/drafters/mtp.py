@@ -57,8 +57,10 @@ class MTPDrafter(SteppingDrafter[MTPHead]):
     def usual_head(cls, target: Model) -> SteppingHead:
         """The MTP layer that `target` was released with, or else the head that ships for it."""
         native = native_head(target)
+        if native:
+            return native
         try:
-            return native or super().usual_head(target)
+            return super().usual_head(target)
         except ValueError as error:
             raise ValueError(f"no MTP layer was found in the target's files, and {error}") from None
 

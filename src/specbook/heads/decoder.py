@@ -62,9 +62,8 @@ class OneBlockHead(AttendingHead):
     ) -> Tensor:
         """Update the states `x` [rows, tokens, width]. `Block` explains `attention_input`."""
         block = self.kept_block or self.new_block()
-        if self.window is not None and self.window < layout.span:
-            layout = layout.within(self.window)
-        return self.backend.run_blocks([block], x, self.frequencies, layout, cache, attention_input)
+        seen = layout.within(self.window)
+        return self.backend.run_blocks([block], x, self.frequencies, seen, cache, attention_input)
 
     def for_drafting(self, target: Model) -> tuple[Self, nn.Module]:
         head, output = super().for_drafting(target)

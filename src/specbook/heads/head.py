@@ -54,6 +54,11 @@ class Head(nn.Module, ABC):
     vocabulary: Tensor
 
     def __init_subclass__(cls) -> None:
+        cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        """Make it the class that a file means by its name, if it is a reader's own."""
         if not cls.is_ours():
             OWN_CLASSES[cls.__name__] = cls
 

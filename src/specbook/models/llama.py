@@ -69,8 +69,7 @@ class Llama(Model):
         backend = backend_of(self)
         # Neighbouring layers with the same window share a mask.
         for window, blocks in groupby(self.blocks[start:stop], key=attrgetter("window")):
-            is_cut = window is not None and window < layout.span
-            seen = layout.within(window) if is_cut else layout
+            seen = layout.within(window)
             x = backend.run_blocks(list(blocks), x, self.frequencies, seen, cache)
         return x
 

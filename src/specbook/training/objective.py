@@ -40,8 +40,8 @@ def soft_cross_entropy(draft_logits: Tensor, target_logits: Tensor) -> Tensor:
 class Objective:
     """A loss on tokens, plus `state_weight` times a loss on states."""
 
-    token_loss: TokenLoss = soft_cross_entropy
-    state_weight: float = STATE_WEIGHT
+    token_loss: TokenLoss
+    state_weight: float
 
     def __call__(self, guessed: Tensor, wanted: Tensor, output: OutputLayer) -> Tensor:
         """How far `guessed` states are from the target's `wanted` ones, both [examples, width]."""

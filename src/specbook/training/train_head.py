@@ -13,7 +13,7 @@ from specbook.core import Model, require_model
 from specbook.core.arguments import real_number, whole_number
 from specbook.drafters.kinds import load_head
 from specbook.heads.file import BITS, save_head
-from specbook.heads.head import OWN_CLASSES, Head
+from specbook.heads.head import Head
 from specbook.models.load import load
 from specbook.models.placement import choose_device
 from specbook.prompts.entries import Prompts, entries_in
@@ -134,8 +134,7 @@ def train_head(
         checkpoint.unlink()
         tell(f"The texts in {data} can be deleted, or kept for another head.")
     accelerator.wait_for_everyone()
-    if not head.is_ours():  # Another class may have taken its name since it was defined.
-        OWN_CLASSES[type(head).__name__] = type(head)
+    head.register()  # Another class may have taken its name since it was defined.
     return load_head(out)
 
 
