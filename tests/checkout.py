@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from chapters import ROOT
 from tools.stamp import VERSION
@@ -16,6 +17,18 @@ def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **{"env": OUTSIDE} | options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def site_packages(python):
+    return Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
+
+
+def runtime_on_top_of(base_python, folder):
+    """A new Python that sees the packages of `base_python`, but no link to the checkout."""
+    run(base_python, "-m", "venv", "--without-pip", folder)
+    python = folder / "bin/python"
+    (site_packages(python) / "base.pth").write_text(str(site_packages(base_python)))
+    return python
 
 
 def commit_package(folder):

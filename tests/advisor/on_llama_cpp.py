@@ -15,7 +15,6 @@ import socket
 import subprocess
 import sys
 import time
-from datetime import date
 from urllib.request import urlopen
 
 import pytest
@@ -28,8 +27,8 @@ from specbook.advisor.handoff import EXPORTED, engine_settings
 from specbook.cli import main
 from specbook.profiles import SMALL
 from specbook.prompts.tasks import task_prompts
-from specbook.timing import machine
 from specbook.verify.divergence import first_divergence
+from tools.record import save_record
 
 K, TOKENS = 3, 96
 
@@ -142,7 +141,4 @@ def test_the_exported_head(source, smol):
             )
         ]
         settings = {"target": SMALL.id, "k": K, "max_new_tokens": TOKENS, "command": serve}
-        record = {"format_version": 1, "kind": "exported head", "date": str(date.today())}
-        record |= {"hardware": machine.hardware(smol.device), "versions": machine.versions()}
-        text = json.dumps(record | {"settings": settings, "runs": runs}, indent=1)
-        (ROOT / os.environ["RECORD"]).write_text(text + "\n")
+        save_record(ROOT / os.environ["RECORD"], "exported head", settings, runs)

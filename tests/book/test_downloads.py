@@ -1,6 +1,5 @@
 """A visitor who has only the site can run a chapter."""
 
-import site as python_site
 import sys
 from pathlib import Path
 
@@ -8,17 +7,7 @@ import nbformat
 import pytest
 
 import specbook
-from checkout import OUTSIDE, run
-
-
-@pytest.fixture
-def python_without_specbook(tmp_path):
-    """It sees this environment's packages, but not the link that leads to the checkout."""
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "runtime")
-    python = tmp_path / "runtime/bin/python"
-    packages = run(python, "-c", "import site; print(site.getsitepackages()[0])").strip()
-    Path(packages, "shared.pth").write_text(python_site.getsitepackages()[0])
-    return python
+from checkout import OUTSIDE, run, runtime_on_top_of
 
 
 def download(page, label, folder):
@@ -47,7 +36,8 @@ def test_a_downloaded_chapter_knows_where_the_wheel_is(name, label, wanted, site
     assert any(f'WHEEL_URL = "{wheel}"' in cell.source for cell in notebook.cells)
 
 
-def test_alone_in_a_folder_it_installs_the_package(site, page, python_without_specbook, tmp_path):
+def test_alone_in_a_folder_it_installs_the_package(site, page, tmp_path):
+    python = runtime_on_top_of(sys.executable, tmp_path / "runtime")
     page.goto(f"{site}/book/index.html")
     (empty := tmp_path / "empty").mkdir()
     cells = nbformat.read(download(page, "Download chapter 0", empty), 4).cells
@@ -55,6 +45,6 @@ def test_alone_in_a_folder_it_installs_the_package(site, page, python_without_sp
     script = f"{install}\nimport specbook\nprint(specbook.__file__)"
     # pip would take the checkout's record of this version for an installed copy.
     env = OUTSIDE | {"PIP_IGNORE_INSTALLED": "1", "PIP_NO_DEPS": "1"}
-    output = run(python_without_specbook, "-c", script, cwd=empty, env=env)
+    output = run(python, "-c", script, cwd=empty, env=env)
     assert output.startswith(f"Installing specbook from {site}/")
     assert Path(output.splitlines()[-1]).is_relative_to(tmp_path / "runtime")

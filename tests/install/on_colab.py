@@ -9,7 +9,7 @@ import pytest
 from jupyter_client import AsyncKernelManager
 from nbclient import NotebookClient
 
-from checkout import OUTSIDE, commit_package, run
+from checkout import OUTSIDE, commit_package, run, runtime_on_top_of, site_packages
 from tools.repository import Repository
 from tools.stamp import VERSION, stamped
 
@@ -26,14 +26,7 @@ def repository(tmp_path_factory):
 def python(tmp_path):
     """A fresh runtime. It sees Colab's packages, and whatever pip installs lands on top of them."""
     assert run(COLAB_PYTHON, "--version").startswith("Python 3.13.")
-    run(COLAB_PYTHON, "-m", "venv", "--without-pip", tmp_path / "runtime")
-    python = tmp_path / "runtime/bin/python"
-    (site_packages(python) / "colab.pth").write_text(str(site_packages(COLAB_PYTHON)))
-    return python
-
-
-def site_packages(python):
-    return Path(run(python, "-c", "import site; print(site.getsitepackages()[0])").strip())
+    return runtime_on_top_of(COLAB_PYTHON, tmp_path / "runtime")
 
 
 def versions(python):

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 import specbook as sb
 from chapters import ROOT
 from checkout import OUTSIDE, commit_package, run
+from models.gguf_writing import write_model
 from specbook.api.view import printable
 from specbook.profiles import SMALL
 
@@ -44,7 +45,7 @@ def installed(request, repository, tmp_path_factory):
 def test_every_file_is_installed(installed, repository):
     files = files_in(installed / "specbook")
     assert files == files_in(repository / "src/specbook")
-    head = "heads/shipped/SmolLM2-135M-Instruct/mtp.safetensors"
+    head = "heads/shipped/SmolLM2-1.7B-Instruct/eagle3.safetensors"
     data = {head, "prompts/tasks.json", "teach/explorers/tree.js"}
     assert data <= files
 
@@ -57,6 +58,16 @@ def test_the_installed_command_generates(installed, tiny_pair, tmp_path):
     expected = sb.generate(sb.load(target, device="cpu"), "Hello", max_new_tokens=12)
     assert text == printable(expected.text) + "\n"
     assert (installed / "specbook/cli/__pycache__").is_dir()  # So it was this copy that ran.
+
+
+def test_the_installed_command_reads_a_gguf_file(installed, tmp_path):
+    file = tmp_path / "model.gguf"
+    write_model(file, kind="Q4_0")
+    options = ["--target", file, "--device", "cpu", "--kernel", "portable"]
+    command = [installed / "bin/specbook", "generate", "Hello", "--max-new-tokens", "12"]
+    text = run(*command, *options, cwd=tmp_path, env=OUTSIDE | {"PYTHONPATH": str(installed)})
+    target = sb.load(file, device="cpu", kernel="portable")
+    assert text == printable(sb.generate(target, "Hello", max_new_tokens=12).text) + "\n"
 
 
 @pytest.mark.real_model

@@ -30,7 +30,7 @@ from specbook.teach.figures.flows import (
     shortlist,
 )
 from specbook.teach.figures.heads import head_wiring
-from specbook.teach.figures.kernels import bfloat16_word, tiles
+from specbook.teach.figures.kernels import bfloat16_word, rounded_block, tiles
 from specbook.teach.figures.memory import fetch_and_compute, memory_hierarchy, roofline
 from specbook.teach.figures.network import cache_slots, grids, layer_diagram
 from specbook.teach.figures.reports import crossover, prediction_errors
@@ -77,6 +77,7 @@ __all__ = [
     "rope_clocks",
     "round_by_round",
     "round_times",
+    "rounded_block",
     "rule_outputs",
     "shortlist",
     "splits",

@@ -5,7 +5,7 @@ from itertools import cycle
 from textwrap import fill
 
 import matplotlib.pyplot as plt
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, PercentFormatter
 
 from specbook.teach.figures.style import (
     GREY,
@@ -52,6 +52,9 @@ def lines(
         axes.axhline(level, color=GREY, linestyle=":", linewidth=1)
     if log:
         axes.set(xscale="log", yscale="log")
+        low, high = axes.get_ylim()
+        if high < 100 * low:  # Powers of ten alone might leave a single label.
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     else:
         axes.set_ylim(0, 1.04 * axes.get_ylim()[1])
         axes.xaxis.set_major_locator(MaxNLocator(integer=all(x == int(x) for x in places)))

@@ -1,6 +1,9 @@
-"""Pictures of the inside of a matrix kernel: the bits of its weights, and its tiles."""
+"""Pictures of the inside of a matrix kernel: the bits of its weights, their rounding, its tiles."""
 
-from specbook.teach.figures.style import PURPLE, BoxRole, arrow, box, canvas, show
+import matplotlib.pyplot as plt
+from torch import Tensor
+
+from specbook.teach.figures.style import GREY, INK, PURPLE, WIDTH, BoxRole, arrow, box, canvas, show
 
 
 def bfloat16_word() -> None:
@@ -22,6 +25,25 @@ def bfloat16_word() -> None:
         axes.text(step_x, 1.35, step, ha="center", fontsize=9, color=PURPLE)
         axes.text(x, 2.75, f"the {which} weight as a float32", ha="center", fontsize=9)
     show(figure, "A word holds two weights. A mask widens one of them, and a shift the other.")
+
+
+def rounded_block(weights: Tensor, whole: Tensor, scale: float) -> None:
+    """One block's `weights` [32], and the `whole` numbers [32] from -7 to 7 that stand for them."""
+    figure, axes = plt.subplots(figsize=(WIDTH, 3.8))
+    places = range(len(weights))
+    originals = weights.tolist()
+    restored = (whole * scale).tolist()
+    levels = range(-7, 8)
+    for level in levels:
+        axes.axhline(level * scale, color=GREY, linestyle="-", linewidth=0.5, alpha=0.6)
+    axes.plot(places, originals, "o", color=INK, markersize=4, label="as released", ls="")
+    axes.plot(places, restored, "_", color=PURPLE, markersize=10, mew=2, label="in 4 bits", ls="")
+    axes.set(xlabel="place in the block", ylabel="weight")
+    stored = axes.secondary_yaxis("right")
+    stored.set_ticks([level * scale for level in levels], [str(level) for level in levels])
+    stored.set_ylabel("the whole number that is stored")
+    figure.legend(loc="outside upper center", ncols=2)
+    show(figure, f"Each of a block's weights moves to the nearest of 15 levels, {scale:.3f} apart.")
 
 
 def tiles(*shapes: tuple[int, int]) -> None:

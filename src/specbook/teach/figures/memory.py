@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy
 from matplotlib.ticker import LogLocator
 
-from specbook.teach.figures.style import GREY, INK, PURPLE, WIDTH, box, canvas, show
+from specbook.teach.figures.style import GREY, INK, ON_WHITE, PURPLE, WIDTH, box, canvas, show
 from specbook.theory import Device
 
 
@@ -72,22 +72,30 @@ def roofline(
     axes.annotate(
         f"ridge: {device.ridge:.1f}",
         (device.ridge, roof[1]),
-        (0, 6),
+        (0, 8),
         textcoords="offset points",
-        ha="center",
+        ha="right",
     )
     styles = [(INK, "o"), (PURPLE, "s")][: len(points)]
     for (name, kernel), (colour, marker) in zip(points.items(), styles, strict=True):
-        across, up = [x for x, _ in kernel.values()], [y / 1e9 for _, y in kernel.values()]
+        across = [x for x, _ in kernel.values()]
+        up = [y / 1e9 for _, y in kernel.values()]
         axes.plot(across, up, ":", marker=marker, markersize=4, color=colour, label=name)
-        for tokens, x, y in zip(kernel, across, up, strict=True):
+        others = [each for other, each in points.items() if other != name]
+        for tokens, (x, y) in kernel.items():
             is_piled = across.count(x) > 1  # A pile gets one label, or they would collide.
             if tokens in labelled and (tokens == min(kernel) or not is_piled):
-                label = "all sizes" if is_piled else str(tokens)
-                # The first kernel's labels go below its points, and the second's above.
-                shift = (0, 6) if marker == "s" else (0, -13)
-                offset = {"xytext": shift, "textcoords": "offset points", "ha": "center"}
-                axes.annotate(label, (x, y), color=colour, fontsize=9, **offset)  # type: ignore[arg-type]
+                is_higher = all(y > _rate_at(x, other) for other in others)
+                axes.annotate(
+                    "all sizes" if is_piled else str(tokens),
+                    (x, y / 1e9),
+                    (0, 7 if is_higher else -14),  # Away from the other kernel's line.
+                    textcoords="offset points",
+                    ha="center",
+                    color=colour,
+                    fontsize=9,
+                    bbox=ON_WHITE,
+                )
     axes.set(xlabel="FLOPs for each byte fetched", ylabel="billions of FLOPs a second")
     axes.set_ylim(axes.get_ylim()[0] / 1.3, 1.3 * axes.get_ylim()[1])
     for axis in (axes.xaxis, axes.yaxis):
@@ -100,3 +108,9 @@ def roofline(
         f"The roofline rises with intensity up to a ridge at {device.ridge:.0f} FLOPs a byte, and "
         f"is then flat. Measured points are shown for: {', '.join(points)}.",
     )
+
+
+def _rate_at(intensity: float, kernel: Mapping[int, tuple[float, float]]) -> float:
+    """The height of a kernel's line. Beyond its ends, that of the nearer end."""
+    intensities, rates = zip(*sorted(kernel.values()), strict=True)
+    return float(numpy.interp(intensity, intensities, rates))
