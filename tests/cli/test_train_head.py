@@ -1,7 +1,7 @@
 """`specbook train-head`, from the command to a head that drafts."""
 
-import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -82,9 +82,10 @@ def test_a_head_trained_on_its_own_prompts_drafts_the_same_text(kind, tiny_pair,
 
 
 def test_the_recorded_command_makes_the_same_head(command, unbroken):
-    for flag in ("--target", "--prompts"):  # It names no folder, so bring both here.
-        given = Path(command[command.index(flag) + 1])
-        Path(given.name).symlink_to(given)
+    # It names no folder, so bring both here.
+    target = Path(command[command.index("--target") + 1])
+    shutil.copytree(target, target.name)
+    shutil.copy(command[command.index("--prompts") + 1], ".")
     assert main(shlex.split(unbroken.record["command"])[1:]) == 0
     assert_same_head("mtp.safetensors", unbroken)
 
@@ -119,6 +120,7 @@ def test_a_crashed_run_repeats_only_what_was_unfinished(
     assert_same_head("mtp.safetensors", unbroken)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="PyTorch's launcher lacks libuv there")
 def test_two_processes_train_the_head_that_one_would(command, unbroken):
     # `--multi_gpu` starts several processes, and `--device cpu` keeps them on the CPU.
     launch = "-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port 0"
@@ -127,7 +129,6 @@ def test_two_processes_train_the_head_that_one_would(command, unbroken):
         capture_output=True,
         text=True,
         timeout=300,
-        env=os.environ | {"USE_LIBUV": "0"},  # PyTorch for Windows has no libuv, and aborts.
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Saved") == 1
