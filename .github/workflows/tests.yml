@@ -44,7 +44,6 @@ jobs:
     timeout-minutes: 60
     env:
       PIP_NO_CACHE_DIR: "1"
-      PYTHONUTF8: "1"
     steps:
       - uses: actions/checkout@v6
       - uses: actions/setup-python@v6

@@ -3,6 +3,7 @@
 import ast
 import json
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,8 @@ def vllm_config(*arguments, **options):
 @pytest.fixture(scope="module")
 def pair(tiny_pair, tmp_path_factory):
     """The tiny pair under awkward names, in float32 so that no near-tie changes a token."""
-    folders = [str(tmp_path_factory.mktemp("pair") / name) for name in ("it's big", 'a "draft"')]
+    names = ["it's big", "a draft" if sys.platform == "win32" else 'a "draft"']
+    folders = [str(tmp_path_factory.mktemp("pair") / name) for name in names]
     for source, folder in zip(tiny_pair, folders, strict=True):
         module = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
         module.save_pretrained(folder)

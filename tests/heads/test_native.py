@@ -10,7 +10,7 @@ import logging
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, load_file, save_file
 from torch.nn import functional
 
 import specbook as sb
@@ -77,7 +77,7 @@ def mtp_tensors(family, folder, settings):
 def add_tensors(folder, tensors):
     """A None removes a tensor."""
     file = folder / "model.safetensors"
-    everything = load_file(file) | tensors
+    everything = load(file.read_bytes()) | tensors  # Windows cannot replace a mapped file.
     kept = {name: tensor.clone() for name, tensor in everything.items() if tensor is not None}
     save_file(kept, file, {"format": "pt"})
 

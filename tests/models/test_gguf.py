@@ -1,6 +1,8 @@
 """A GGUF file loads as the model that it holds, or is refused in one line."""
 
 import struct
+import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -187,6 +189,17 @@ def test_a_file_that_is_cut_anywhere_says_so(path):
     for length in [4, 10, 24, 100, 1000, 3000, 4000, len(whole) // 2, len(whole) - 1]:
         path.write_bytes(whole[:length])
         assert_refused(path, "^model.gguf is cut short")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's list of mapped files")
+@pytest.mark.parametrize("length", [100, 3000, -1])
+def test_an_error_that_is_kept_does_not_hold_the_file_that_must_be_replaced(length, path):
+    write_model(path)
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(ValueError, match="download it again") as kept:
+        load(path)
+    assert kept.value.__cause__
+    assert str(path) not in Path("/proc/self/maps").read_text()
 
 
 def header(tensors, settings, version=3):

@@ -4,6 +4,7 @@ It knows no architecture and no type of block.
 """
 
 import struct
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,15 +66,20 @@ def _read_part(path: Path) -> Header:
             f"{path.name} is not a GGUF file. A model in another format is named by its folder"
         )
     try:
-        with np.errstate(over="raise"):
-            reader = QuickReader(path)
-        settings = {key: field.contents() for key, field in reader.fields.items()}
-    except EOFError as error:
-        raise ValueError(f"{path.name} is cut short or damaged: download it again") from error
-    except (ValueError, LookupError, ArithmeticError, struct.error) as error:
+        return _parse_header(path)
+    except (EOFError, ValueError, LookupError, ArithmeticError, struct.error) as error:
+        # The error would keep the file mapped, and Windows lets nobody replace a mapped file.
+        traceback.clear_frames(error.__traceback__)
+        if isinstance(error, EOFError):
+            raise ValueError(f"{path.name} is cut short or damaged: download it again") from error
         cause = in_one_line(error)
         raise ValueError(f"the header of {path.name} could not be read: {cause}") from error
 
+
+def _parse_header(path: Path) -> Header:
+    with np.errstate(over="raise"):
+        reader = QuickReader(path)
+    settings = {key: field.contents() for key, field in reader.fields.items()}
     tensors = {}
     for tensor in reader.tensors:
         shape = tensor.shape.tolist()[::-1]  # GGUF lists the innermost dimension first.
