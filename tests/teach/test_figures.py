@@ -42,6 +42,14 @@ def test_a_rooflines_labels_face_away_from_the_other_line_where_the_two_cross(mo
     assert [label.xyann[1] > 0 for label in labels] == [True, False, False, True]
 
 
+def test_a_point_inside_a_pile_is_labelled_on_the_other_side_from_it(monkeypatch):
+    shown = drawn_by(memory, monkeypatch)
+    points = {"pile": {1: (1, 10e9), 4: (1, 12e9)}, "line": {1: (1, 11e9), 4: (4, 40e9)}}
+    memory.roofline(Device("a CPU", 1e9, 20e9, 200e9), points)
+    _ridge, pile, point, _ = shown[0].texts
+    assert pile.xyann[1] < 0 < point.xyann[1]
+
+
 def test_no_two_nodes_of_a_tree_share_a_place():
     at = places([-1, -1, 0, 0, 1, 3])
     assert at == {-1: (0, 0), 0: (1, 0), 2: (2, 0), 3: (2, 1), 5: (3, 1), 1: (1, 2), 4: (2, 2)}

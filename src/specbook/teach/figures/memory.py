@@ -112,5 +112,7 @@ def roofline(
 
 def _rate_at(intensity: float, kernel: Mapping[int, tuple[float, float]]) -> float:
     """The height of a kernel's line. Beyond its ends, that of the nearer end."""
-    intensities, rates = zip(*sorted(kernel.values()), strict=True)
-    return float(numpy.interp(intensity, intensities, rates))
+    rates: dict[float, float] = {}
+    for x, y in kernel.values():
+        rates.setdefault(x, y)  # Of a pile, the first point is the one with the label.
+    return float(numpy.interp(intensity, list(rates), list(rates.values())))
