@@ -3,8 +3,6 @@
 from functools import partial
 from typing import NamedTuple
 
-from matplotlib.colors import to_rgba
-
 from specbook.teach.figures.style import GREY, PURPLE, BoxRole, arrow, box, canvas, show
 
 
@@ -81,10 +79,10 @@ def engine_map(chapter: int) -> None:
 
     for label, built_in, column, row in parts:
         role: BoxRole = "unused" if built_in > chapter else "text"
+        if label in built_now:
+            role = "stressed"
         width = 2.05 + 2 * (row < 0)
         box(axes, 1.25 + 2.5 * column, ROWS[row], f"{label} ({built_in})", role, width, size=8.5)
-        if label in built_now:
-            axes.patches[-1].set(facecolor=to_rgba(PURPLE, 0.2), edgecolor=PURPLE, linewidth=2)
     line = partial(axes.plot, color=GREY, linewidth=1, linestyle="-")
     for x in (1.25, 3.75, 6.25, 8.75):
         line([x, x], [1.65, 2.1])

@@ -20,6 +20,13 @@ def _chain(axes: Axes, x: float, y: float, steps: Sequence[tuple[str, float, Box
         x += width + GAP
 
 
+def _route(axes: Axes, *points: tuple[float, float]) -> None:
+    """An arrow from the first of `points` to the last, which turns at the others."""
+    across, down = zip(*points[:-1], strict=True)
+    axes.plot(across, down, "-", color=GREY, linewidth=1)
+    arrow(axes, points[-2], points[-1])
+
+
 def early_exit(layers: int, exit_after: int) -> None:
     """The target's road through all its `layers`, and the draft's short cut."""
     figure, axes = canvas(10, 2.4, inches_high=1.5)
@@ -28,8 +35,7 @@ def early_exit(layers: int, exit_after: int) -> None:
     start: list[tuple[str, float, BoxRole]] = [("embed", 0.9, "text"), (first, 1.9, "text")]
     _chain(axes, 0.1, 0.5, [*start, (rest, 1.9, "text"), *ending, ("target's token", 1.7, "own")])
     _chain(axes, 5.85, 1.8, [*ending, ("a guess", 1.7, "draft")])
-    axes.plot([3.4, 3.4], [0.5, 1.8], "-", color=GREY, linewidth=1)
-    arrow(axes, (3.4, 1.8), (5.85, 1.8))
+    _route(axes, (3.4, 0.5), (3.4, 1.8), (5.85, 1.8))
     axes.text(4.6, 1.62, "the early exit", ha="center", fontsize=9, color=PURPLE)
     show(figure, f"A draft leaves after layer {exit_after} of {layers}, and goes to the LM head.")
 
@@ -41,16 +47,13 @@ def head_inside() -> None:
     box(axes, 1.4, 2.4, 'state at "sat"', "own", 2.6, size=9)
     arrow(axes, (2.7, 1.2), (3.2, 1.7))
     arrow(axes, (2.7, 2.4), (3.2, 1.9))
-    steps: list[tuple[str, float, BoxRole]] = [("join", 0.7, "text"), ("layer", 0.8, "text")]
-    steps += [('state at "on"', 1.5, "draft"), ("LM head", 1.1, "text"), ('"the"', 0.9, "draft")]
+    steps: list[tuple[str, float, BoxRole]] = [("join", 0.7, "stressed")]
+    steps += [("layer", 0.8, "stressed"), ('state at "on"', 1.5, "draft")]
+    steps += [("LM head", 1.1, "text"), ('"the"', 0.9, "draft")]
     _chain(axes, 3.2, 1.8, steps)
-    for patch in axes.patches[-5:-3]:
-        patch.set(facecolor=(PURPLE, 0.2), edgecolor=PURPLE, linewidth=2)
-    axes.plot([6.15, 6.15, 1.4], [2.1, 3.2, 3.2], "-", color=GREY, linewidth=1)
-    arrow(axes, (1.4, 3.2), (1.4, 2.7))
+    _route(axes, (6.15, 2.1), (6.15, 3.2), (1.4, 3.2), (1.4, 2.7))
     axes.text(3.8, 3.08, "the state for the next guess", ha="center", fontsize=9)
-    axes.plot([9.15, 9.15, 0.8], [1.5, 0.4, 0.4], "-", color=GREY, linewidth=1)
-    arrow(axes, (0.8, 0.4), (0.8, 0.9))
+    _route(axes, (9.15, 1.5), (9.15, 0.4), (0.8, 0.4), (0.8, 0.9))
     axes.text(5, 0.28, "the token for the next guess", ha="center", fontsize=9)
     axes.text(0.1, 3.8, "Purple: the head's own weights. Grey: borrowed from the target.", size=9)
     show(figure, "A token and a state are joined, and one layer guesses the next state from them.")
@@ -68,23 +71,19 @@ def eagle3_inside(taps: Sequence[int], layers: int) -> None:
     axes.plot([5.92, 0.55], [1.15, 1.15], "-", color=PURPLE, linewidth=1)
     axes.text(6.05, 1.15, 'three taps, at "sat"', va="center", fontsize=9, color=PURPLE)
     arrow(axes, (0.55, 1.15), (0.55, 2.8))
-    steps: list[tuple[str, float, BoxRole]] = [("fuse", 0.9, "text"), ("state", 0.8, "draft")]
-    steps += [("+ attention", 1.4, "text"), ("+ MLP", 0.9, "text"), ("new state", 1.2, "draft")]
-    _chain(axes, 0.1, 3.1, [*steps, ("LM head", 1.2, "text"), ('"the"', 0.9, "draft")])
-    for patch in (axes.patches[-7], *axes.patches[-5:-3]):
-        patch.set(facecolor=(PURPLE, 0.2), edgecolor=PURPLE, linewidth=2)
+    steps: list[tuple[str, float, BoxRole]] = [("fuse", 0.9, "stressed"), ("state", 0.8, "draft")]
+    steps += [("+ attention", 1.4, "stressed"), ("+ MLP", 0.9, "stressed")]
+    steps += [("new state", 1.2, "draft"), ("LM head", 1.2, "text"), ('"the"', 0.9, "draft")]
+    _chain(axes, 0.1, 3.1, steps)
     axes.plot([0, 10], [1.5, 1.5], ":", color=GREY, linewidth=1)
     axes.text(10, 1.35, "the target", ha="right", fontsize=9, fontweight="bold")
     axes.text(10, 1.85, "the head", ha="right", fontsize=9, fontweight="bold")
     box(axes, 5.0, 2.0, "embed", "text", size=9)
     axes.plot([8.85, 8.85, 5.45], [0.7, 2.0, 2.0], "-", color=GREY, linewidth=1)
-    axes.plot([4.55, 3.2], [2.0, 2.0], "-", color=GREY, linewidth=1)
-    arrow(axes, (3.2, 2.0), (3.2, 2.8))
-    axes.plot([6.1, 6.1, 1.75], [3.4, 4.2, 4.2], "-", color=GREY, linewidth=1)
-    arrow(axes, (1.75, 4.2), (1.75, 3.4))
+    _route(axes, (4.55, 2.0), (3.2, 2.0), (3.2, 2.8))
+    _route(axes, (6.1, 3.4), (6.1, 4.2), (1.75, 4.2), (1.75, 3.4))
     axes.text(3.9, 4.08, "for the next guess, with no fusing", ha="center", fontsize=9)
-    axes.plot([9.15, 9.15, 5.0], [2.8, 2.6, 2.6], "-", color=GREY, linewidth=1)
-    arrow(axes, (5.0, 2.6), (5.0, 2.3))
+    _route(axes, (9.15, 2.8), (9.15, 2.6), (5.0, 2.6), (5.0, 2.3))
     axes.text(7.0, 2.5, "the next step's token", ha="center", fontsize=9)
     axes.text(0.1, 4.9, "Purple boxes: the head's own weights. Grey: from the target.", size=9)
     show(

@@ -98,10 +98,7 @@ def roofline(
                 )
     axes.set(xlabel="FLOPs for each byte fetched", ylabel="billions of FLOPs a second")
     axes.set_ylim(axes.get_ylim()[0] / 1.3, 1.3 * axes.get_ylim()[1])
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter("{x:g}")
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_minor_formatter("")
     axes.legend(loc="lower right", title="labels give the tokens in the pass")
     show(
         figure,

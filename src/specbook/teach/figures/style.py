@@ -35,7 +35,8 @@ NAMED_LINES = {
 ON_WHITE = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 """The box behind a label that a line may cross."""
 
-BoxRole = Role | Literal["text", "unused"]
+BoxRole = Role | Literal["text", "unused", "stressed"]
+BOX_COLOURS = COLOURS | {"text": GREY, "unused": GREY, "stressed": PURPLE}
 
 
 def use_style() -> None:
@@ -92,16 +93,16 @@ def box(
     axes: Axes, x: float, y: float, label: str, role: BoxRole, width: float = 0.9, size: float = 10
 ) -> None:
     """A labelled box centred on (x, y), drawn as its `role` always is."""
-    colour = GREY if role == "text" or role == "unused" else COLOURS[role]
+    colour = BOX_COLOURS[role]
     patch = FancyBboxPatch(
         (x - width / 2, y - 0.3),
         width,
         0.6,
         boxstyle="round,pad=0,rounding_size=0.06",
-        facecolor=to_rgba(colour, 0 if role == "unused" else 0.22),
+        facecolor=to_rgba(colour, {"unused": 0, "stressed": 0.2}.get(role, 0.22)),
         edgecolor=colour,
         linestyle={"draft": "--", "unused": ":"}.get(role, "-"),
-        linewidth=2 if role == "own" else 1,
+        linewidth=2 if role in ("own", "stressed") else 1,
     )
     axes.add_patch(patch)
     ink = GREY if role == "unused" else INK
