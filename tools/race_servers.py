@@ -54,10 +54,11 @@ def main(file: Path, model: str, addresses: dict[str, str]) -> None:
     runs = []
     for name in names:
         gain = jackknife_ratio(races, partial(speedup, name, names[0]))
-        rows.append([name, f"{speed(name, races):.1f}", times(*gain)])
+        tokens_per_second = speed(name, races)
+        rows.append([name, f"{tokens_per_second:.1f}", times(*gain)])
         run = {
             "server": name,
-            "tokens_per_second": speed(name, races),
+            "tokens_per_second": tokens_per_second,
             "speedup": gain._asdict(),
             "tokens": [each[name].progress for each in races],
             "seconds": [sum(each[name].seconds) for each in races],

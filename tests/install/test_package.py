@@ -45,8 +45,9 @@ def installed(request, repository, tmp_path_factory):
 def test_every_file_is_installed(installed, repository):
     files = files_in(installed / "specbook")
     assert files == files_in(repository / "src/specbook")
-    head = "heads/shipped/SmolLM2-1.7B-Instruct/eagle3.safetensors"
-    data = {head, "prompts/tasks.json", "teach/explorers/tree.js"}
+    small_head = "heads/shipped/SmolLM2-135M-Instruct/mtp.safetensors"
+    large_head = "heads/shipped/SmolLM2-1.7B-Instruct/eagle3.safetensors"
+    data = {small_head, large_head, "prompts/tasks.json", "teach/explorers/tree.js"}
     assert data <= files
 
 
